@@ -1,0 +1,15 @@
+cmake_minimum_required(VERSION 3.29)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_LINKER_TYPE LLD)
+project(vlmc VERSION 0.1.0 LANGUAGES C CXX)
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+enable_testing()
+
+foreach(folder support plan runtime dialects passes codegen compiler tools tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,1 @@
+vlmc_subfolders()

@@ -1,0 +1,38 @@
+# Compilers and libraries. `./dev` installs this environment and reinstalls it when this file changes.
+channels: [conda-forge]
+dependencies:
+  - gxx_linux-64=15.3.0
+  - sysroot_linux-64=2.28
+  - clangxx=21.1.8
+  - compiler-rt=21.1.8
+  - lld=21.1.8
+  - cmake=4.3.3
+  - ninja=1.13.2
+  - ccache=4.14
+  - pkg-config=0.29.2
+  - mlir=21.1.8
+  - llvmdev=21.1.8
+  - lit=22.1.1
+  - zlib=1.3.2
+  - zstd=1.5.7
+  - libabseil=20260526.0
+  - gtest=1.17.0
+  - gmock=1.17.0
+  - rapidcheck=2023.4.13
+  - cuda-version=13.0
+  - cuda-nvrtc-dev=13.0.88
+  - cuda-cudart-dev=13.0.96
+  - cuda-driver-dev=13.0.96
+  - cuda-cuobjdump=13.0.85
+  - cuda-nvdisasm=13.0.85
+  - libboost-headers=1.91.0
+  - libcurl=8.20.0 # later builds pull in 34 MiB of ICU
+  - openssl=3.6.5
+  - nlohmann_json=3.12.0
+  - cli11=2.7.2
+  - flatbuffers=25.12.19
+  - xxhash=0.8.3
+  - pcre2=10.47
+  - libutf8proc=2.11.3
+  - libhwy=1.4.0
+  - indicators=2.3

@@ -1,0 +1,15 @@
+# The outside judges of `./dev test` and the linters of `./dev lint`. The product needs none of them.
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13.0
+  - transformers=5.17.0
+  - tokenizers=0.23.3
+  - jinja2=3.1.6
+  - numpy=2.5.4
+  - openai=2.29.0
+  - pytest=9.1.1
+  - ruff=0.16.9
+  - mypy=1.20.0
+  - clang-tools=22.1.0 # five times as fast as clang-tidy 21
+  - clang-22=22.1.5
