@@ -23,3 +23,9 @@ function(vlmc_subfolders)
     add_subdirectory(${folder})
   endforeach()
 endfunction()
+
+# MLIR's headers take seconds to parse, so a target with several units that include them precompiles them.
+function(vlmc_precompile_mlir name)
+  target_precompile_headers(${name} PRIVATE <mlir/Dialect/Func/IR/FuncOps.h> <mlir/IR/Builders.h> <mlir/IR/BuiltinOps.h>
+                            <mlir/IR/PatternMatch.h> <mlir/Pass/Pass.h> <llvm/ADT/TypeSwitch.h>)
+endfunction()

@@ -1,0 +1,49 @@
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "dialects/vlm_dialect.h.inc"
+#include "dialects/vlm_enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "dialects/vlm_attributes.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialects/vlm_types.h.inc"
+#define GET_OP_CLASSES
+#include "dialects/vlm_ops.h.inc"
+
+namespace vlmc::vlm {
+
+// Attributes of entry points; the dialect's description says what they mean.
+inline constexpr llvm::StringLiteral kInputAttr = "vlm.input";
+inline constexpr llvm::StringLiteral kOutputAttr = "vlm.output";
+inline constexpr llvm::StringLiteral kLimitsAttr = "vlm.limits";
+inline constexpr llvm::StringLiteral kEntryAttr = "vlm.entry";
+
+inline mlir::RankedTensorType TensorTypeOf(mlir::Value value) {
+  return llvm::cast<mlir::RankedTensorType>(value.getType());
+}
+inline mlir::Type ElementTypeOf(mlir::Value value) { return TensorTypeOf(value).getElementType(); }
+// The size of the last axis.
+inline int64_t ColumnsOf(mlir::Value value) { return TensorTypeOf(value).getShape().back(); }
+// Null for a static shape, and before `vlm-infer-shapes`.
+inline RowsAttr RowsOf(mlir::Value value) {
+  return llvm::dyn_cast_or_null<RowsAttr>(TensorTypeOf(value).getEncoding());
+}
+// The most that the first axis can be.
+inline int64_t RowBoundOf(mlir::Value value) {
+  const RowsAttr rows = RowsOf(value);
+  return rows ? rows.getBound() : TensorTypeOf(value).getDimSize(0);
+}
+
+// A matrix with the rows of `like`.
+mlir::RankedTensorType MatrixLike(mlir::Value like, int64_t columns, mlir::Type element);
+
+// Whether the value is a weight, a constant, or a cast or concatenation of those.
+bool IsConstant(mlir::Value value);
+
+}  // namespace vlmc::vlm
