@@ -24,7 +24,8 @@ StepBuilder::StepBuilder(mlir::func::FuncOp source, mlir::func::FuncOp lowered, 
     : source_(source), builder_(lowered.front().getTerminator()), values_(values), weights_(weights) {}
 
 mlir::Value StepBuilder::Declare(plan::Space space, llvm::StringRef label, int64_t bytes, int64_t offset) {
-  return plan::BufferOp::create(builder_, source_.getLoc(), space, label, bytes, offset);
+  return plan::BufferOp::create(builder_, source_.getLoc(), builder_.getType<plan::BufferType>(), space, label, bytes,
+                                offset);
 }
 
 mlir::Value StepBuilder::BufferOf(mlir::Value tensor) {
