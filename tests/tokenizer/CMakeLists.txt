@@ -1,0 +1,1 @@
+vlmc_test(tokenizer_test vlmc_tokenizer)
