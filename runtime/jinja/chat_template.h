@@ -15,14 +15,17 @@ struct Program;
 }
 
 // A Jinja chat template that renders as transformers' `apply_chat_template` does. Immutable, thread-safe and cheap to
-// copy.
+// copy. Its limits are in limits.h.
 class ChatTemplate {
  public:
-  // Errors start with the line number.
+  // Errors are InvalidArgument and name the line. As in Jinja, an unknown filter or test directly under an `if` is
+  // refused only when a rendering reaches it.
   static absl::StatusOr<ChatTemplate> Parse(std::string_view source);
 
-  // `variables` is an object: messages, add_generation_prompt, bos_token, eos_token, tools and so on. `now` feeds
-  // strftime_now. raise_exception(text) becomes an InvalidArgument error with that text.
+  // `variables` is an object: messages, add_generation_prompt, bos_token, eos_token, tools and so on. As in
+  // transformers, `tools` and `documents` default to none and `add_generation_prompt` to false. `now` feeds
+  // strftime_now, in local time. Errors are InvalidArgument: raise_exception(text) gives that text alone, and others
+  // name the line.
   absl::StatusOr<std::string> Render(const Json& variables, absl::Time now) const;
 
  private:
