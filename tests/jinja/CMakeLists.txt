@@ -1,0 +1,1 @@
+vlmc_test(jinja_test vlmc_jinja)
