@@ -1,0 +1,2 @@
+vlmc_library(vlmc_passes vlmc_dialects MLIRPass)
+vlmc_precompile_mlir(vlmc_passes)

@@ -1,0 +1,79 @@
+// Rounds what tensor cores read, and sets the KV cache's type. Everything else stays f32 or as it is stored.
+//
+//   %y = vlm.matmul %x, %w : (f32, f16)
+// becomes, with dtype=bf16,
+//   %y = vlm.matmul (vlm.cast %x), (vlm.cast %w) : (bf16, bf16)
+
+#include "passes/pass_base.h"
+#include "passes/passes.h"
+#include "passes/rewriting.h"
+
+namespace vlmc {
+namespace {
+
+mlir::Type ParseDtype(mlir::Builder builder, llvm::StringRef name) {
+  if (name == "f32") return builder.getF32Type();
+  if (name == "f16") return builder.getF16Type();
+  if (name == "bf16") return builder.getBF16Type();
+  return nullptr;
+}
+
+void RetypeCache(mlir::Value value, mlir::Type element) {
+  if (const auto cache = llvm::dyn_cast<vlm::KvCacheType>(value.getType())) {
+    value.setType(vlm::KvCacheType::get(value.getContext(), cache.getLayers(), cache.getHeads(), cache.getHeadSize(),
+                                        cache.getPageTokens(), element));
+  }
+}
+
+void RoundOperands(mlir::func::FuncOp function, mlir::Type element) {
+  llvm::DenseMap<mlir::Value, mlir::Value> casts;
+  const auto round = [&](mlir::OpOperand& operand) {
+    const mlir::Value value = operand.get();
+    if (vlm::ElementTypeOf(value) == element) return;
+    mlir::Value& cast = casts[value];
+    if (!cast) {
+      mlir::OpBuilder builder(operand.getOwner());
+      cast =
+          vlm::CastOp::create(builder, value.getLoc(), vlm::MatrixLike(value, vlm::ColumnsOf(value), element), value);
+    }
+    operand.set(cast);
+  };
+  for (mlir::Operation& op : function.front()) {
+    if (auto matmul = llvm::dyn_cast<vlm::MatmulOp>(op)) {
+      round(matmul.getInputMutable());
+      if (vlm::IsConstant(matmul.getWeights())) round(matmul.getWeightsMutable());
+    } else if (auto attention = llvm::dyn_cast<vlm::AttentionOp>(op)) {
+      round(attention.getQueriesMutable());
+    } else if (auto gather = llvm::dyn_cast<vlm::GatherOp>(op); gather && vlm::IsConstant(gather.getSource())) {
+      // An embedding is rounded like a weight, so that a head tied to it is the same constant.
+      round(gather.getSourceMutable());
+    }
+  }
+}
+
+struct AssignDtypesPass : PassBase<AssignDtypesPass> {
+  static constexpr llvm::StringLiteral kName = "vlm-assign-dtypes";
+  static constexpr llvm::StringLiteral kSummary = "Set the type of matmul and attention operands and of the KV cache";
+
+  Option<std::string> dtype{*this, "dtype", llvm::cl::desc("f32, bf16 or f16")};
+
+  mlir::LogicalResult Run(mlir::func::FuncOp function) {
+    const mlir::Type element = ParseDtype(mlir::Builder(function), dtype);
+    if (!element) return function.emitError("dtype must be f32, bf16 or f16, but is '") << dtype.getValue() << "'";
+    if (!element.isF32()) RoundOperands(function, element);
+    for (const mlir::Value argument : function.getArguments()) RetypeCache(argument, element);
+    for (vlm::KvWriteOp write : function.getOps<vlm::KvWriteOp>()) RetypeCache(write, element);
+    UpdateSignature(function);
+    return mlir::success();
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<mlir::Pass> CreateAssignDtypesPass(llvm::StringRef dtype) {
+  auto pass = std::make_unique<AssignDtypesPass>();
+  pass->dtype = dtype.str();
+  return pass;
+}
+
+}  // namespace vlmc
