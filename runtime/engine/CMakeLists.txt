@@ -1,0 +1,7 @@
+add_library(vlmc_engine STATIC batch.cc engine.cc memory_budget.cc prompter.cc request.cc sampler_state.cc scheduler.cc
+                               step_runner.cc stop_strings.cc)
+target_link_libraries(vlmc_engine PUBLIC vlmc_plan vlmc_tokenizer vlmc_jinja absl::cord absl::node_hash_map absl::time)
+
+# What names the real devices. The engine itself works with any.
+add_library(vlmc_loader STATIC loaded_model.cc open_device.cc)
+target_link_libraries(vlmc_loader PUBLIC vlmc_engine PRIVATE vlmc_cpu_device vlmc_cuda_device)

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "plan/ports.h"
+#include "plan/sampling.h"
+
+namespace vlmc {
+
+// The most that one batch may hold.
+struct BatchLimits {
+  int tokens;
+  int query_tokens;  // Of one sequence.
+  int sequences;
+  int pages;
+  int adjustments;
+  int page_tokens;
+};
+
+// The work of one step: a flat list of tokens from many sequences, laid out as plan/ports.h describes.
+struct Batch {
+  struct Position {
+    int32_t time;
+    int32_t height;
+    int32_t width;
+  };
+
+  // Keeps the storage, so a batch that is used again stops allocating.
+  void Clear();
+  // Appends the next tokens of a text whose first `cached` are in the KV cache. `sequence_pages` covers all of them.
+  void AddText(std::span<const int32_t> tokens, int cached, std::span<const int32_t> sequence_pages);
+  // Asks for the logits of the last token added.
+  void AddLogitRow() { logit_rows.push_back(static_cast<int32_t>(token_ids.size()) - 1); }
+
+  std::vector<int32_t> token_ids;
+  std::vector<Position> positions;
+  std::vector<ports::SequenceRow> sequences;
+  std::vector<int32_t> pages;
+  std::vector<int32_t> logit_rows;
+  std::vector<ports::SamplingRow> sampling;  // One for each logit row, or none to read the logits themselves.
+  std::vector<ports::Adjustment> adjustments;
+};
+
+}  // namespace vlmc

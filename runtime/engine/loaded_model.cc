@@ -1,0 +1,75 @@
+#include "runtime/engine/loaded_model.h"
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "runtime/engine/open_device.h"
+#include "support/log.h"
+#include "support/status.h"
+
+namespace vlmc {
+namespace {
+
+absl::StatusOr<EngineOptions> ChooseEngineOptions(const PlanFile& plan, const Device& device, const BatchLimits& limits,
+                                                  const LoadOptions& options) {
+  const fb::TextModel& text = *plan.program().text();
+  EngineOptions engine = {.max_sequences = std::min(limits.sequences, options.max_sequences.value_or(limits.sequences)),
+                          .vocab_size = text.vocab_size(),
+                          .run_ahead = options.run_ahead.value_or(!RunsOnCpu(plan))};
+  if (const auto* ids = text.stop_token_ids()) engine.stop_token_ids.assign(ids->begin(), ids->end());
+  const MemoryNeeds needs = {.fixed_bytes = plan.FixedBytes(),
+                             .page_bytes = plan.program().page_bytes(),
+                             .page_tokens = limits.page_tokens,
+                             .max_model_len = text.max_model_len(),
+                             .explicit_max_model_len = text.explicit_max_model_len(),
+                             .max_sequences = engine.max_sequences};
+  const absl::StatusOr<MemoryBudget> memory = BudgetMemory(needs, device.Memory(), options.memory);
+  RETURN_IF_ERROR(InContext(plan.path(), memory.status()));
+  engine.memory = *memory;
+  return engine;
+}
+
+void LogChoices(const LoadedModel& model, const LoadOptions& options) {
+  const fb::Program& program = model.plan->program();
+  const fb::TextModel& text = *program.text();
+  const EngineOptions& engine = model.engine->options();
+  Log("Loaded ", text.name()->string_view(), " (", text.weight_format()->string_view(),
+      program.dummy_weights() ? ", dummy weights" : "", ") on ", model.device->Name(), ": ",
+      HumanBytes(model.plan->FixedBytes()), " of weights and buffers, ",
+      HumanBytes(engine.memory.kv_pages * program.page_bytes()), " of KV cache for ",
+      int64_t{engine.memory.kv_pages} * program.page_tokens(), " tokens");
+  const int wanted = options.memory.max_model_len.value_or(text.max_model_len());
+  Log("Context: ", engine.memory.context, " tokens",
+      engine.memory.context < wanted ? absl::StrCat(", the most that fits of the model's ", wanted) : "",
+      "; sequences at once: ", engine.max_sequences);
+  const SamplingSettings& sampling = model.prompter.sampling_defaults();
+  Log("Sampling defaults: temperature ", sampling.temperature, ", top_p ", sampling.top_p, ", top_k ", sampling.top_k,
+      ", min_p ", sampling.min_p, ", repetition_penalty ", sampling.repetition_penalty);
+  if (const absl::Status& chat = model.prompter.chat_status(); !chat.ok()) Log("Chat is off: ", chat.message());
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedModel> LoadModel(const std::filesystem::path& path, const LoadOptions& options) {
+  ASSIGN_OR_RETURN(std::unique_ptr<PlanFile> plan, PlanFile::Open(path));
+  const fb::TextModel* text = plan->program().text();
+  if (text == nullptr) return InContext(plan->path(), NoTextModel());
+  // Reading a tokenizer and starting a GPU's driver each take a good part of a second.
+  auto loading_prompter = std::async(std::launch::async, [text] { return Prompter::Load(*text); });
+
+  ASSIGN_OR_RETURN(std::unique_ptr<Device> device, OpenDevice(*plan, options.threads));
+  absl::StatusOr<StepRunner> runner = StepRunner::Create(plan->program(), *device);
+  RETURN_IF_ERROR(InContext(plan->path(), runner.status()));
+  ASSIGN_OR_RETURN(EngineOptions engine_options, ChooseEngineOptions(*plan, *device, runner->limits(), options));
+  RETURN_IF_ERROR(device->Load(engine_options.memory.kv_pages));
+  absl::StatusOr<Prompter> prompter = loading_prompter.get();
+  RETURN_IF_ERROR(InContext(plan->path(), prompter.status()));
+
+  auto engine = std::make_unique<Engine>(*std::move(runner), prompter->tokenizer(), std::move(engine_options));
+  LoadedModel model = {std::move(plan), std::move(device), *std::move(prompter), std::move(engine)};
+  LogChoices(model, options);
+  return model;
+}
+
+}  // namespace vlmc

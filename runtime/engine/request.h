@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+
+namespace vlmc {
+
+inline constexpr float kMaxTemperature = 100;
+inline constexpr size_t kMaxStopStrings = 64;
+inline constexpr size_t kMaxStopBytes = 1024;
+inline constexpr size_t kMaxStopTokens = 1024;
+
+// Fields have the names and meanings of the API's.
+struct SamplingSettings {
+  float temperature = 1;
+  float top_p = 1;
+  int top_k = 0;  // 0 or -1 keeps every token.
+  float min_p = 0;
+  float repetition_penalty = 1;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::map<int32_t, float> logit_bias;
+  std::optional<uint64_t> seed;     // The engine draws one if there is none.
+  std::optional<int> top_logprobs;  // 0 reports the chosen token's alone.
+};
+
+// One sequence to generate.
+struct Request {
+  std::vector<int32_t> prompt;
+  SamplingSettings sampling;
+  std::optional<int> max_tokens;  // By default, the rest of the context.
+  std::vector<int32_t> stop_token_ids;
+  bool ignore_eos = false;  // Of the model's stop tokens only.
+  std::vector<std::string> stop;
+  bool skip_special_tokens = true;
+  bool starts_text = false;  // A chat reply does; a completion continues its prompt.
+};
+
+enum class FinishReason : uint8_t { kNone, kStop, kLength, kError };
+
+struct TokenLogprob {
+  int32_t token;
+  float logprob;
+};
+
+// One generated token, or the error that ends a sequence.
+struct Output {
+  int index = 0;  // Of the request, among those submitted together.
+  int32_t token = 0;
+  std::string text;  // What this token released: valid UTF-8, and no part of a stop string.
+  float logprob = 0;
+  std::vector<TokenLogprob> top_logprobs;
+  FinishReason finish = FinishReason::kNone;
+  absl::Status error;  // With kError.
+};
+
+// Makes `status` concern one field of a request: its message starts with the field, and FieldOf returns it.
+absl::Status InField(std::string_view field, const absl::Status& status);
+std::optional<std::string> FieldOf(const absl::Status& status);
+
+template <typename... Parts>
+absl::Status InvalidField(std::string_view field, const Parts&... parts) {
+  return InField(field, absl::InvalidArgumentError(absl::StrCat(parts...)));
+}
+
+// Refuses whatever the scheduler or a kernel could not take.
+absl::Status CheckRequest(const Request& request, int vocab_size, int context);
+
+}  // namespace vlmc

@@ -1,0 +1,115 @@
+#include "tools/vlmrun/flags.h"
+
+#include <limits>
+
+#include "CLI/CLI.hpp"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+
+namespace vlmc {
+namespace {
+
+constexpr int kBadUsage = 2;
+constexpr int kMaxThreads = 1024;
+
+CLI::Validator AtLeast(int least) { return CLI::Range(least, std::numeric_limits<int>::max()).description(""); }
+
+// Unlike CLI::Range, refuses NaN.
+CLI::Validator Between(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    double value = 0;
+    const bool fits = absl::SimpleAtod(text, &value) && value >= least && value <= most;
+    return fits ? std::string() : absl::StrCat("must be from ", least, " to ", most, ", not ", text);
+  };
+  return {check, ""};
+}
+
+void AddLoadFlags(CLI::App& app, LoadOptions& load) {
+  app.option_defaults()->group("Loading");
+  app.add_option("--max-model-len", load.memory.max_model_len,
+                 "Most tokens in a sequence (default: the plan's, or the most that fit)")
+      ->check(AtLeast(2));
+  app.add_option("--max-num-seqs", load.max_sequences, "Most sequences in a step (default: the plan's)")
+      ->check(AtLeast(1));
+  app.add_option("--kv-cache-memory-bytes", load.memory.kv_cache_memory_bytes, "Cap on the KV cache, such as 4G")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""));
+  app.add_option("--gpu-memory-utilization", load.memory.gpu_memory_utilization,
+                 "Cap on all memory, as a share of the device's")
+      ->check(Between(0, 1));
+  app.add_option("--threads", load.threads, "Threads of a cpu plan (default: all processors)")
+      ->check(CLI::Range(0, kMaxThreads).description(""));
+  app.add_flag("--async-scheduling,!--no-async-scheduling", load.run_ahead,
+               "Submit the next step while this one runs (default: on a GPU)");
+}
+
+void AddServingFlags(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("Serving (the default)");
+  app.add_option("--host", flags.host, "Address to listen on")->capture_default_str();
+  app.add_option("--port", flags.port, "Port to listen on; 0 takes any free one")->capture_default_str();
+  app.add_option("--api-key", flags.api_key, "Bearer token that requests must carry")->envname("VLMRUN_API_KEY");
+  app.add_option("--served-model-name", flags.served_model_names,
+                 "Names of the model in the API (default: the plan's)");
+}
+
+void AddOtherModes(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("Instead of serving");
+  CLI::Option* bench = app.add_flag("--bench", flags.bench, "Time prefill and decode on random tokens");
+  const std::vector<CLI::Option*> modes = {
+      app.add_option("--prompt", flags.prompt, "Answer this text"),
+      app.add_option("--prompt-file", flags.prompt_file, "Answer the text in this file"),
+      app.add_flag("--chat", flags.chat, "Talk, one line a turn"),
+      app.add_flag("--check", flags.check, "Verify the plan and that this host can run it"), bench};
+  for (size_t first = 0; first < modes.size(); ++first) {
+    for (size_t second = 0; second < first; ++second) modes[first]->excludes(modes[second]);
+  }
+
+  app.option_defaults()->group("With --prompt, --prompt-file or --chat");
+  app.add_option("--max-tokens", flags.reply.max_tokens, "Most tokens in a reply")->check(AtLeast(1));
+  app.add_option("--temperature", flags.reply.temperature, "0 is greedy (default: the model's; 0 with --bench)")
+      ->check(Between(0, kMaxTemperature));
+  app.add_option("--seed", flags.reply.seed, "Makes sampling repeatable");
+
+  app.option_defaults()->group("With --bench")->always_capture_default();
+  BenchOptions& options = flags.bench_options;
+  app.add_option("--input-len", options.input_len, "Tokens in each prompt")->check(AtLeast(1))->needs(bench);
+  app.add_option("--output-len", options.output_len, "Tokens to generate")->check(AtLeast(2))->needs(bench);
+  app.add_option("--batch-size", options.batch_size, "Sequences that decode together")->check(AtLeast(1))->needs(bench);
+  app.add_flag("--json", options.json, "Print one JSON object")->needs(bench);
+}
+
+// The arguments, last first as CLI11 takes them, with underscores in the names of flags turned to dashes.
+std::vector<std::string> Arguments(const CLI::App& app, int argc, char** argv) {
+  std::vector<std::string> arguments;
+  for (int index = argc - 1; index > 0; --index) {
+    std::string& argument = arguments.emplace_back(argv[index]);
+    const std::string name = absl::StrReplaceAll(argument.substr(0, argument.find('=')), {{"_", "-"}});
+    if (name.starts_with("--") && app.get_option_no_throw(name) != nullptr) argument.replace(0, name.size(), name);
+  }
+  return arguments;
+}
+
+}  // namespace
+
+std::variant<Flags, int> ParseFlags(int argc, char** argv) {
+  Flags flags;
+  CLI::App app("Runs a plan from vlmc. By default, serves the OpenAI API.", "vlmrun");
+  app.set_version_flag("--version", "vlmrun " VLMC_VERSION);
+  app.add_option("plan", flags.plan, "The file from `vlmc compile`")->required();
+  AddServingFlags(app, flags);
+  AddLoadFlags(app, flags.load);
+  AddOtherModes(app, flags);
+  try {
+    app.parse(Arguments(app, argc, argv));
+    if (!flags.prompt && !flags.prompt_file && !flags.chat) {
+      if (flags.reply.max_tokens || flags.reply.seed || (flags.reply.temperature && !flags.bench)) {
+        throw CLI::ValidationError("--max-tokens, --temperature and --seed need --prompt, --prompt-file or --chat");
+      }
+    }
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  flags.bench_options.temperature = flags.reply.temperature.value_or(0);
+  return flags;
+}
+
+}  // namespace vlmc

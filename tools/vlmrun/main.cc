@@ -1,0 +1,46 @@
+#include <chrono>
+#include <cstdio>
+#include <exception>
+
+#include "support/log.h"
+#include "support/status.h"
+#include "tools/vlmrun/flags.h"
+
+namespace vlmc {
+namespace {
+
+absl::Status Check(const LoadedModel& model) {
+  // Loading has verified every checksum. A prompt and a decode step show that the kernels run here.
+  RETURN_IF_ERROR(
+      model.engine->Generate({{.prompt = {0, 0}, .max_tokens = 2, .ignore_eos = true}}, [](const Output&) {}));
+  absl::PrintF("%s is intact and runs on %s\n", model.plan->path(), model.device->Name());
+  return absl::OkStatus();
+}
+
+absl::Status Run(Flags flags) {
+  const auto started = std::chrono::steady_clock::now();
+  if (flags.prompt_file) {
+    ASSIGN_OR_RETURN(flags.prompt, ReadFile(*flags.prompt_file));
+  }
+  // The KV cache need not hold more sequences than will run.
+  flags.load.max_sequences = flags.bench_options.batch_size;
+  ASSIGN_OR_RETURN(const LoadedModel model, LoadModel(flags.plan, flags.load));
+  if (flags.prompt) return AnswerPrompt(model, *flags.prompt, flags.reply);
+  if (flags.chat) return Chat(model, flags.reply);
+  if (flags.bench) return Bench(model, flags.bench_options, started);
+  return Check(model);
+}
+
+}  // namespace
+}  // namespace vlmc
+
+int main(int argc, char** argv) try {
+  const std::variant<vlmc::Flags, int> flags = vlmc::ParseFlags(argc, argv);
+  if (const int* exit_code = std::get_if<int>(&flags)) return *exit_code;
+  const absl::Status status = vlmc::Run(std::get<vlmc::Flags>(flags));
+  if (!status.ok()) vlmc::Log("vlmrun: ", status.message());
+  return status.ok() ? 0 : 1;
+} catch (const std::exception& error) {
+  vlmc::Log("vlmrun: ", error.what());
+  return 1;
+}
