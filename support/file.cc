@@ -8,8 +8,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <csignal>
 #include <cstdio>
 
+#include "absl/cleanup/cleanup.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -18,6 +20,11 @@ namespace {
 absl::Status SystemError(std::string_view action, const std::filesystem::path& path) {
   const int cause = errno;
   return absl::ErrnoToStatus(cause, absl::StrCat(path.string(), ": cannot ", action));
+}
+
+std::filesystem::path TemporaryName(const std::filesystem::path& path) {
+  static std::atomic<int> serial;
+  return absl::StrCat(path.string(), ".", getpid(), "-", serial++, ".tmp");
 }
 
 }  // namespace
@@ -66,14 +73,18 @@ absl::Status MappedFile::ReadAt(uint64_t offset, std::span<std::byte> out) const
 }
 
 absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const std::filesystem::path& path) {
-  static std::atomic<int> serial;
   std::error_code ignored;  // `open` reports a folder that could not be made.
   if (std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored)) {
     return Invalid(path.string(), ": is not a regular file; name a file to write");
   }
   std::filesystem::create_directories(path.parent_path(), ignored);
-  std::filesystem::path temporary = absl::StrCat(path.string(), ".", getpid(), "-", serial++, ".tmp");
-  const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  // A file with no name goes with the process, however that ends. NFS and a few other file systems have no such files.
+  std::filesystem::path temporary;
+  int descriptor = open((path.parent_path() / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor < 0) {
+    temporary = TemporaryName(path);
+    descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  }
   if (descriptor < 0) return SystemError("create", path);
   return std::unique_ptr<AtomicFile>(new AtomicFile(path, std::move(temporary), descriptor));
 }
@@ -94,7 +105,21 @@ absl::Status AtomicFile::WriteAt(uint64_t offset, Bytes bytes) const {
 }
 
 absl::Status AtomicFile::Commit() {
-  if (fdatasync(descriptor_) != 0 || rename(temporary_.c_str(), path_.c_str()) != 0) return SystemError("write", path_);
+  if (fdatasync(descriptor_) != 0) return SystemError("write", path_);
+  // A link cannot replace a file, so it takes a temporary name first. Signals wait until that name is gone.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &before);
+  const absl::Cleanup unblock = [&before] { pthread_sigmask(SIG_SETMASK, &before, nullptr); };
+  if (temporary_.empty()) {
+    temporary_ = TemporaryName(path_);
+    const std::string self = absl::StrCat("/proc/self/fd/", descriptor_);
+    if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      return SystemError("write", path_);
+    }
+  }
+  if (rename(temporary_.c_str(), path_.c_str()) != 0) return SystemError("write", path_);
   temporary_.clear();
   return absl::OkStatus();
 }

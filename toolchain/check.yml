@@ -9,6 +9,7 @@ dependencies:
   - numpy=2.5.4
   - openai=2.29.0
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - ruff=0.16.9
   - mypy=1.20.0
   - clang-tools=22.1.0 # five times as fast as clang-tidy 21
