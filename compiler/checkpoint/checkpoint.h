@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "compiler/checkpoint/config.h"
+#include "compiler/checkpoint/quantization.h"
+#include "compiler/checkpoint/weight.h"
+
+namespace vlmc::checkpoint {
+
+// What a float tensor is for, which tells dummy weights how large to be.
+enum class Role : uint8_t { kMatrix, kGain, kBias };
+
+// The weights of a model, which asks for each by name and says what shape it expects.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+
+  virtual absl::StatusOr<Weight> Floats(const std::string& name, const Shape& shape, Role role) = 0;
+  virtual absl::StatusOr<Matrix> MatrixOf(const Module& module) = 0;
+  // Whether a module that could share another's matrix has its own.
+  virtual bool HasOwnMatrix(const Module& module) const = 0;
+  // An error if the model did not ask for a tensor that matters.
+  virtual absl::Status CheckAllUsed() const = 0;
+  // For people, once the matrices are read: "bf16", "awq int4, group 128".
+  virtual std::string Describe() const = 0;
+};
+
+// The safetensors files of a folder.
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenStored(const std::filesystem::path& folder, const Config& config);
+
+// Random weights in the types that `config` names. Values depend on a tensor's role, shape and row, and on nothing
+// else, so all layers are alike.
+absl::StatusOr<std::unique_ptr<Checkpoint>> OpenDummy(const std::filesystem::path& folder, const Config& config);
+
+}  // namespace vlmc::checkpoint

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "compiler/checkpoint/weight.h"
+#include "support/file.h"
+
+namespace vlmc::checkpoint {
+
+struct StoredTensor {
+  std::string file;
+  std::string dtype;  // As safetensors spells it.
+  Shape shape;
+  Bytes data;  // Not aligned.
+  std::shared_ptr<const MappedFile> mapping;
+};
+
+using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
+
+// Maps one file. Every tensor's data lies inside it.
+absl::StatusOr<TensorMap> ReadSafetensors(const std::filesystem::path& path);
+
+// Maps a folder's model.safetensors, or else the shards that its index names.
+absl::StatusOr<TensorMap> ReadShards(const std::filesystem::path& folder);
+
+}  // namespace vlmc::checkpoint

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/statusor.h"
+#include "compiler/checkpoint/safetensors.h"
+
+namespace vlmc::checkpoint {
+
+// A stored tensor whose type, shape and length are as its user expects.
+struct Tensor {
+  std::string name;
+  Scalar type;
+  Shape shape;
+  Bytes data;  // Not aligned.
+  std::shared_ptr<const MappedFile> mapping;
+};
+
+// A checkpoint's tensors, with a record of those that the model took.
+class TensorSet {
+ public:
+  TensorSet(std::filesystem::path folder, TensorMap tensors)
+      : folder_(std::move(folder)), tensors_(std::move(tensors)) {}
+
+  bool Has(std::string_view name) const { return tensors_.contains(name); }
+  absl::StatusOr<Tensor> TakeFloats(const std::string& name, const Shape& shape);
+  absl::StatusOr<Tensor> TakeWords(const std::string& name, const Shape& shape);
+
+  // An error if a tensor that could change the result was not taken.
+  absl::Status CheckAllTaken() const;
+
+  // "FILE: NAME `problem`".
+  absl::Status Refuse(std::string_view name, std::string_view problem) const;
+
+ private:
+  absl::StatusOr<Tensor> Take(const std::string& name, const Shape& shape, bool floats);
+
+  std::filesystem::path folder_;
+  TensorMap tensors_;
+  absl::flat_hash_set<std::string> taken_;
+};
+
+}  // namespace vlmc::checkpoint

@@ -1,0 +1,29 @@
+#include "compiler/checkpoint/weight.h"
+
+#include <array>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+
+namespace vlmc::checkpoint {
+
+int64_t SizeOf(Scalar type) {
+  constexpr std::array<int64_t, 6> kSizes = {4, 2, 2, 4, 1, 1};
+  return kSizes[static_cast<int>(type)];
+}
+
+std::string_view NameOf(Scalar type) {
+  constexpr std::array<std::string_view, 6> kNames = {"f32", "f16", "bf16", "i32", "ui8", "ui4"};
+  return kNames[static_cast<int>(type)];
+}
+
+Weight OrderWeight(std::string_view module, const InputOrder& order) {
+  return {absl::StrCat(module, ".order"),
+          Scalar::kI32,
+          {std::ssize(*order)},
+          [order](int64_t, int64_t count, std::span<std::byte> out) {
+            std::memcpy(out.data(), order->data(), count * order->size() * sizeof(int32_t));
+          }};
+}
+
+}  // namespace vlmc::checkpoint

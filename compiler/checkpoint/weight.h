@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "codegen/weight_source.h"
+
+namespace vlmc::checkpoint {
+
+enum class Scalar : uint8_t { kF32, kF16, kBf16, kI32, kU8, kU4 };
+
+// Unpacked, so a 4-bit value takes a byte.
+int64_t SizeOf(Scalar type);
+std::string_view NameOf(Scalar type);
+
+using Shape = std::vector<int64_t>;
+using RowReader = std::function<void(int64_t first, int64_t count, std::span<std::byte> out)>;
+
+// A tensor as the IR sees it. `read` keeps its file mapped, and does what `WeightSource::ReadRows` describes.
+struct Weight {
+  std::string key;
+  Scalar type;
+  Shape shape;
+  RowReader read;
+};
+
+// The input that belongs in each column, once inputs are sorted by group.
+using InputOrder = std::shared_ptr<const std::vector<int32_t>>;
+
+struct Groups {
+  int64_t size;
+  Weight scales;     // [N, G]
+  Weight zeros;      // [N, G]
+  InputOrder order;  // Null if the inputs need no sorting.
+};
+
+// The matrix of a linear module.
+struct Matrix {
+  Weight values;                 // [N, K]: floats, or the integers that `groups` apply to.
+  std::optional<Groups> groups;  // Only if quantized.
+};
+
+Weight OrderWeight(std::string_view module, const InputOrder& order);
+
+class WeightTable : public WeightSource {
+ public:
+  void Add(const Weight& weight) { readers_.try_emplace(weight.key, weight.read); }
+
+  void ReadRows(std::string_view key, int64_t first, int64_t count, std::span<std::byte> out) const override {
+    readers_.at(key)(first, count, out);
+  }
+
+ private:
+  absl::flat_hash_map<std::string, RowReader> readers_;
+};
+
+}  // namespace vlmc::checkpoint

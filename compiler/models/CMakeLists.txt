@@ -1,0 +1,1 @@
+vlmc_library(vlmc_models vlmc_checkpoint vlmc_dialects vlmc_plan vlmc_tokenizer vlmc_jinja)

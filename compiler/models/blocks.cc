@@ -1,0 +1,81 @@
+#include "compiler/models/blocks.h"
+
+#include "support/status.h"
+
+namespace vlmc::models {
+namespace {
+
+using checkpoint::Role;
+using checkpoint::Scalar;
+
+mlir::Type TypeOf(Scalar scalar, mlir::Builder& builder) {
+  if (scalar == Scalar::kF32) return builder.getF32Type();
+  if (scalar == Scalar::kF16) return builder.getF16Type();
+  if (scalar == Scalar::kBf16) return builder.getBF16Type();
+  if (scalar == Scalar::kI32) return builder.getI32Type();
+  return builder.getIntegerType(scalar == Scalar::kU4 ? 4 : 8, /*isSigned=*/false);
+}
+
+}  // namespace
+
+mlir::Location Blocks::At(const std::string& name) const { return mlir::NameLoc::get(builder_.getStringAttr(name)); }
+
+mlir::RankedTensorType Blocks::Activations(int64_t columns) const {
+  return mlir::RankedTensorType::get({mlir::ShapedType::kDynamic, columns}, builder_.getF32Type());
+}
+
+absl::StatusOr<mlir::Value> Blocks::Parameter(const std::string& name, const checkpoint::Shape& shape, Role role) {
+  ASSIGN_OR_RETURN(const checkpoint::Weight weight, checkpoint_.Floats(name, shape, role));
+  return Bind(weight);
+}
+
+absl::StatusOr<mlir::Value> Blocks::Linear(const std::string& name, mlir::Value input, int64_t outputs, bool bias) {
+  ASSIGN_OR_RETURN(const checkpoint::Matrix matrix, checkpoint_.MatrixOf({name, outputs, vlm::ColumnsOf(input)}));
+  mlir::Value weights = Bind(matrix.values);
+  if (const auto& groups = matrix.groups) {
+    const mlir::Value scales = Bind(groups->scales);
+    const mlir::Value zeros = Bind(groups->zeros);
+    weights = Emit<vlm::DequantizeOp>(name, mlir::RankedTensorType::get(matrix.values.shape, builder_.getF32Type()),
+                                      weights, scales, zeros, groups->size);
+    if (groups->order) input = SortColumns(name, input, groups->order);
+  }
+  const mlir::Value product = Emit<vlm::MatmulOp>(name, Activations(outputs), input, weights);
+  if (!bias) return product;
+  ASSIGN_OR_RETURN(const mlir::Value offsets, Parameter(name + ".bias", {outputs}, Role::kBias));
+  return Add(name, product, offsets);
+}
+
+absl::StatusOr<mlir::Value> Blocks::RmsNorm(const std::string& name, mlir::Value input, int64_t size, float epsilon) {
+  ASSIGN_OR_RETURN(const mlir::Value gain, Parameter(name + ".weight", {size}, Role::kGain));
+  return Emit<vlm::RmsNormOp>(name, input.getType(), input, gain, builder_.getF32FloatAttr(epsilon));
+}
+
+absl::StatusOr<mlir::Value> Blocks::SwiGlu(const std::string& name, mlir::Value input, int64_t ffn_size, bool bias) {
+  ASSIGN_OR_RETURN(const mlir::Value gate, Linear(name + ".gate_proj", input, ffn_size, bias));
+  ASSIGN_OR_RETURN(const mlir::Value up, Linear(name + ".up_proj", input, ffn_size, bias));
+  const mlir::Value active = Emit<vlm::UnaryOp>(name, gate.getType(), vlm::UnaryKind::silu, gate);
+  const mlir::Value gated = Emit<vlm::BinaryOp>(name, gate.getType(), vlm::BinaryKind::mul, active, up);
+  return Linear(name + ".down_proj", gated, vlm::ColumnsOf(input), bias);
+}
+
+mlir::Value Blocks::Add(const std::string& name, mlir::Value lhs, mlir::Value rhs) {
+  return Emit<vlm::BinaryOp>(name, lhs.getType(), vlm::BinaryKind::add, lhs, rhs);
+}
+
+mlir::Value Blocks::Bind(const checkpoint::Weight& weight) {
+  weights_.Add(weight);
+  return Emit<vlm::WeightOp>(weight.key, mlir::RankedTensorType::get(weight.shape, TypeOf(weight.type, builder_)),
+                             weight.key);
+}
+
+mlir::Value Blocks::SortColumns(const std::string& name, mlir::Value input, const checkpoint::InputOrder& order) {
+  for (const SortedInput& earlier : sorted_inputs_) {
+    if (earlier.input == input && *earlier.order == *order) return earlier.sorted;
+  }
+  const mlir::Value sorted =
+      Emit<vlm::PermuteColumnsOp>(name, input.getType(), input, Bind(checkpoint::OrderWeight(name, order)));
+  sorted_inputs_.push_back({input, order, sorted});
+  return sorted;
+}
+
+}  // namespace vlmc::models

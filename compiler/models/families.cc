@@ -1,0 +1,32 @@
+#include "compiler/models/families.h"
+
+#include <algorithm>
+#include <array>
+
+#include "support/status.h"
+
+namespace vlmc::models {
+namespace {
+
+constexpr std::array kFamilies = {
+    Family{"LlamaForCausalLM", "llama", ReadLlama},
+    Family{"MistralForCausalLM", "mistral", ReadMistral},
+    Family{"Qwen2ForCausalLM", "qwen2", ReadQwen2},
+    Family{"Qwen3ForCausalLM", "qwen3", ReadQwen3},
+};
+
+}  // namespace
+
+absl::StatusOr<Family> FindFamily(const checkpoint::Config& config) {
+  const std::string_view key = config.Spelling({"architectures", "model_type"});
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, config.Texts(key));
+  std::string supported;
+  for (const Family& family : kFamilies) {
+    const std::string_view name = key == "model_type" ? family.model_type : family.architecture;
+    if (std::ranges::find(names, name) != names.end()) return family;
+    absl::StrAppend(&supported, supported.empty() ? "" : ", ", name);
+  }
+  return config.Refuse(key, absl::StrCat("vlmc supports only ", supported));
+}
+
+}  // namespace vlmc::models

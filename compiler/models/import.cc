@@ -1,0 +1,85 @@
+#include "compiler/models/import.h"
+
+#include <algorithm>
+
+#include "compiler/checkpoint/checkpoint.h"
+#include "compiler/checkpoint/files.h"
+#include "compiler/models/families.h"
+#include "compiler/models/text_graph.h"
+#include "compiler/models/text_settings.h"
+#include "support/status.h"
+
+namespace vlmc {
+namespace {
+
+namespace fs = std::filesystem;
+using checkpoint::Config;
+
+// With kMaxPositions, these keep every page index within an i32.
+constexpr int64_t kMaxSequences = 4096;
+constexpr int64_t kMaxBatchedTokens = 65536;
+
+absl::StatusOr<Config> LoadConfig(const fs::path& folder) {
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) {
+    return Invalid(folder.string(), ": is not a folder; name the one that holds config.json and the safetensors files");
+  }
+  if (checkpoint::IsPresent(folder / "adapter_config.json")) {
+    return Invalid(folder.string(), ": holds an adapter (adapter_config.json), not a whole model; merge it into its ",
+                   "base with PEFT's `merge_and_unload`, and save that in a new folder");
+  }
+  if (!checkpoint::IsPresent(folder / "config.json")) {
+    return Invalid(folder.string(), ": has no config.json; name a checkpoint as transformers saves it ",
+                   "(GGUF files are not read)");
+  }
+  return Config::Load(folder / "config.json");
+}
+
+absl::Status CheckFlag(std::string_view flag, int64_t value, int64_t most, std::string_view reason = "") {
+  if (1 <= value && value <= most) return absl::OkStatus();
+  return Invalid(flag, " is ", value, ", but it must be from 1 to ", most, reason);
+}
+
+absl::StatusOr<models::JobLimits> LimitsOf(const ImportOptions& options, const models::Decoder& decoder) {
+  const int64_t length = options.max_model_len.value_or(decoder.max_positions);
+  RETURN_IF_ERROR(CheckFlag("--max-model-len", length, decoder.max_positions, ", the model's max_position_embeddings"));
+  RETURN_IF_ERROR(CheckFlag("--max-num-seqs", options.max_sequences, kMaxSequences));
+  RETURN_IF_ERROR(CheckFlag("--max-num-batched-tokens", options.max_batched_tokens, kMaxBatchedTokens));
+  // Each sequence of a job has a token in it.
+  return models::JobLimits{.sequences = std::min(options.max_sequences, options.max_batched_tokens),
+                           .tokens = options.max_batched_tokens,
+                           .context_length = length};
+}
+
+}  // namespace
+
+absl::StatusOr<ImportedModel> ImportCheckpoint(const fs::path& folder, const ImportOptions& options,
+                                               mlir::MLIRContext& context) {
+  ASSIGN_OR_RETURN(const Config top, LoadConfig(folder));
+  ASSIGN_OR_RETURN(const models::Family family, models::FindFamily(top));
+  ASSIGN_OR_RETURN(const Config text_config, top.Section("text_config"));
+  const Config config = text_config.Over(top);
+  ASSIGN_OR_RETURN(models::Decoder decoder, family.read(config));
+  // Versions of transformers disagree on the level that holds this flag, so either counts.
+  ASSIGN_OR_RETURN(const bool tied_at_top, top.Flag("tie_word_embeddings", false));
+  decoder.tied_head |= tied_at_top;
+  ASSIGN_OR_RETURN(const models::JobLimits limits, LimitsOf(options, decoder));
+
+  ASSIGN_OR_RETURN(const auto source, options.dummy_weights ? checkpoint::OpenDummy(folder, config)
+                                                            : checkpoint::OpenStored(folder, config));
+  auto weights = std::make_unique<checkpoint::WeightTable>();
+  ASSIGN_OR_RETURN(auto module, models::BuildTextGraph(decoder, limits, *source, *weights, context));
+  RETURN_IF_ERROR(source->CheckAllUsed());
+
+  auto text = std::make_unique<fb::TextModelT>();
+  text->name = options.name;
+  text->architecture = family.architecture;
+  text->weight_format = source->Describe();
+  text->vocab_size = static_cast<int32_t>(decoder.vocab_size);
+  text->max_model_len = static_cast<int32_t>(limits.context_length);
+  text->explicit_max_model_len = options.max_model_len.has_value();
+  RETURN_IF_ERROR(models::ReadTextSettings(folder, config, /*needs_tokenizer=*/!options.dummy_weights, *text));
+  return ImportedModel{std::move(module), std::move(weights), std::move(text), options.dummy_weights};
+}
+
+}  // namespace vlmc

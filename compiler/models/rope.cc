@@ -1,0 +1,80 @@
+#include "compiler/models/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "support/status.h"
+
+// Frequencies are multiplied by positions in the thousands, so each step rounds to f32 where transformers does.
+#pragma STDC FP_CONTRACT OFF
+
+namespace vlmc::models {
+namespace {
+
+using checkpoint::Config;
+
+// Slows long waves by `factor`, keeps short ones, and blends those between.
+absl::Status ScaleAsLlama3(const Config& settings, std::vector<float>& frequencies) {
+  ASSIGN_OR_RETURN(const double factor, settings.Real("factor", {1, 1e6}));
+  ASSIGN_OR_RETURN(const double low, settings.Real("low_freq_factor", {1e-6, 1e6}));
+  ASSIGN_OR_RETURN(const double high, settings.Real("high_freq_factor", {low, 1e6}));
+  ASSIGN_OR_RETURN(
+      const double context,
+      settings.Real(settings.Spelling({"original_max_position_embeddings", "max_position_embeddings"}), {1, 1e9}));
+  const auto f32 = [](double value) { return static_cast<float>(value); };
+  for (float& frequency : frequencies) {
+    // torch divides a number by a tensor through the tensor's reciprocal.
+    const float wavelength = 1 / frequency * f32(2 * std::numbers::pi);
+    if (wavelength >= f32(context / low)) {
+      frequency /= f32(factor);
+    } else if (wavelength >= f32(context / high)) {
+      const float smooth = (1 / wavelength * f32(context) - f32(low)) / f32(high - low);
+      frequency = (1 - smooth) * frequency / f32(factor) + smooth * frequency;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<int32_t>> ReadAxes(const Config& settings, int64_t pairs) {
+  if (!settings.Has("mrope_section")) return std::vector<int32_t>(pairs, 0);
+  RETURN_IF_ERROR(settings.RequireFlag("mrope_interleaved", false));
+  ASSIGN_OR_RETURN(const std::vector<int64_t> sections, settings.Integers("mrope_section"));
+  if (sections.size() != 3 || std::ranges::min(sections) < 0 ||
+      std::reduce(sections.begin(), sections.end()) != pairs) {
+    return settings.Refuse("mrope_section", absl::StrCat("three counts that add up to ", pairs, " are expected"));
+  }
+  std::vector<int32_t> axes;
+  for (int32_t axis = 0; axis < 3; ++axis) axes.insert(axes.end(), sections[axis], axis);
+  return axes;
+}
+
+}  // namespace
+
+absl::StatusOr<Rope> ReadRope(const Config& config, int64_t head_size) {
+  // transformers 4 writes `rope_scaling`, and 5 writes `rope_parameters` but still lets the old key win.
+  ASSIGN_OR_RETURN(const Config scaling, config.Section("rope_scaling"));
+  ASSIGN_OR_RETURN(const Config parameters, config.Section("rope_parameters"));
+  const Config& kind = scaling.empty() ? parameters : scaling;
+  const Config settings = scaling.Over(parameters).Over(config);
+  ASSIGN_OR_RETURN(const std::string type,
+                   kind.Choice(kind.Spelling({"rope_type", "type"}), {"default", "llama3", "mrope"}));
+  if (const std::string_view key = kind.Spelling({"full_attention", "sliding_attention"}); kind.Has(key)) {
+    return kind.Refuse(key, "vlmc supports only one rope for all layers");
+  }
+  ASSIGN_OR_RETURN(const double rotated, settings.Real("partial_rotary_factor", {0, 1}, 1));
+  if (rotated != 1) return settings.Refuse("partial_rotary_factor", "vlmc supports only 1");
+  ASSIGN_OR_RETURN(const double theta, settings.Real("rope_theta", {1, 1e30}, 10000));
+
+  Rope rope;
+  for (int64_t column = 0; column < head_size; column += 2) {
+    const float exponent = static_cast<float>(column) / static_cast<float>(head_size);
+    rope.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+  }
+  if (type == "llama3") RETURN_IF_ERROR(ScaleAsLlama3(settings, rope.frequencies));
+  ASSIGN_OR_RETURN(rope.axes, ReadAxes(settings, head_size / 2));
+  return rope;
+}
+
+}  // namespace vlmc::models
