@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace vlmc {
+
+struct CompileCommand {
+  std::string model;
+  std::string output;
+  std::vector<std::string> targets;  // None means the local GPU, else the CPU.
+  std::string dtype = "auto";
+  std::string emit = "plan";
+  std::string load_format = "auto";
+  std::optional<std::string> revision;
+  std::optional<int64_t> max_model_len;
+  std::optional<int64_t> max_num_seqs;
+  std::optional<int64_t> max_num_batched_tokens;
+  bool json = false;
+
+  // Refuses flags that cannot go together.
+  absl::Status CheckUsage() const;
+  absl::Status Run() const;
+};
+
+struct InspectCommand {
+  std::string plan;
+  bool json = false;
+
+  absl::Status Run() const;
+};
+
+}  // namespace vlmc

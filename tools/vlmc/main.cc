@@ -1,0 +1,84 @@
+#include <exception>
+#include <limits>
+
+#include "CLI/CLI.hpp"
+#include "support/log.h"
+#include "tools/vlmc/commands.h"
+
+namespace vlmc {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadUsage = 2;
+
+CLI::App* AddCompile(CLI::App& app, CompileCommand& command) {
+  const CLI::Validator count = CLI::Range(1, std::numeric_limits<int32_t>::max()).description("");
+  CLI::App* flags = app.add_subcommand("compile", "Compile a checkpoint to a plan");
+  flags->add_option("MODEL", command.model, "A checkpoint folder or a hub id (ORG/NAME)")->required();
+  flags->add_option("-o,--output", command.output, "The file to write; {target} stands for the target")->required();
+  flags->add_option("--target", command.targets, "sm_90, cpu, or both with a comma (default: the local GPU, else cpu)")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  flags->add_option("--dtype", command.dtype, "The type of activations and the KV cache")
+      ->check(CLI::IsMember({"auto", "bf16", "f16", "f32"}));
+  flags->add_option("--max-model-len", command.max_model_len, "The context in tokens (default: the model's)")
+      ->check(count);
+  flags->add_option("--max-num-seqs", command.max_num_seqs, "The most sequences in a step (default: 256)")
+      ->check(count);
+  flags
+      ->add_option("--max-num-batched-tokens", command.max_num_batched_tokens,
+                   "The most tokens in a step (default: 2048)")
+      ->check(count);
+  flags->add_option("--revision", command.revision, "The hub branch, tag or commit (default: main)");
+  flags->add_option("--load-format", command.load_format, "dummy makes random weights from config.json alone")
+      ->check(CLI::IsMember({"auto", "dummy"}));
+  flags->add_option("--emit", command.emit, "What to write (default: plan)")
+      ->check(CLI::IsMember({"plan", "mlir", "cuda", "ptx"}));
+  flags->add_flag("--json", command.json, "Report what was written as JSON");
+  return flags;
+}
+
+void AddInspect(CLI::App& app, InspectCommand& command) {
+  CLI::App* flags = app.add_subcommand("inspect", "Show a plan's model, memory need, fusions and kernels");
+  flags->add_option("PLAN", command.plan, "A file that `vlmc compile` wrote")->required();
+  flags->add_flag("--json", command.json, "Report as JSON");
+}
+
+int Fail(int code, std::string_view message) {
+  Log("vlmc: ", message);
+  return code;
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Compiles a language model ahead of time to a plan that vlmrun serves.", "vlmc");
+  app.set_version_flag("--version", "vlmc " VLMC_VERSION);
+  app.require_subcommand(0, 1);
+  CompileCommand compile;
+  InspectCommand inspect;
+  const CLI::App* compile_flags = AddCompile(app, compile);
+  AddInspect(app, inspect);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    return Fail(kBadUsage, absl::StrCat(error.what(), "; see --help"));
+  }
+  if (app.get_subcommands().empty()) return Fail(kBadUsage, "expected compile or inspect; see --help");
+  if (compile_flags->parsed()) {
+    if (const absl::Status usage = compile.CheckUsage(); !usage.ok()) return Fail(kBadUsage, usage.message());
+  }
+  const absl::Status status = compile_flags->parsed() ? compile.Run() : inspect.Run();
+  return status.ok() ? 0 : Fail(kFailure, status.message());
+}
+
+}  // namespace
+}  // namespace vlmc
+
+int main(int argc, char** argv) {
+  try {
+    return vlmc::Main(argc, argv);
+  } catch (const std::exception& error) {
+    return vlmc::Fail(vlmc::kFailure, error.what());
+  }
+}
