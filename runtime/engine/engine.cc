@@ -92,10 +92,10 @@ absl::Status Engine::WaitUntilEnded() {
 }
 
 void Engine::Run() {
-  const absl::Status outcome = RunSteps();
+  const absl::Status outcome = InContext("the device failed", RunSteps());
   if (!outcome.ok()) {
     const std::lock_guard lock(mutex_);
-    health_ = absl::UnavailableError(absl::StrCat("the device failed: ", outcome.message()));
+    health_ = absl::UnavailableError(outcome.message());
   }
   // Nothing more can be submitted, so this takes in the last of it.
   TakeMessages(/*wait=*/false);

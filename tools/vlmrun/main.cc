@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <exception>
 
+#include "runtime/server/api.h"
 #include "support/log.h"
 #include "support/status.h"
 #include "tools/vlmrun/flags.h"
@@ -17,7 +18,17 @@ absl::Status Check(const LoadedModel& model) {
   return absl::OkStatus();
 }
 
+absl::Status LoadAndServe(const Flags& flags) {
+  // A busy port should fail before the slow part.
+  ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> server, HttpServer::Listen(flags.host, flags.port));
+  ASSIGN_OR_RETURN(const LoadedModel model, LoadModel(flags.plan, flags.load));
+  ServedModel served = {.names = flags.served_model_names, .prompter = &model.prompter, .engine = model.engine.get()};
+  if (served.names.empty()) served.names = {model.plan->program().text()->name()->str()};
+  return Serve(*server, served, flags.api_key);
+}
+
 absl::Status Run(Flags flags) {
+  if (!flags.prompt && !flags.prompt_file && !flags.chat && !flags.bench && !flags.check) return LoadAndServe(flags);
   const auto started = std::chrono::steady_clock::now();
   if (flags.prompt_file) {
     ASSIGN_OR_RETURN(flags.prompt, ReadFile(*flags.prompt_file));

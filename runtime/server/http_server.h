@@ -1,0 +1,73 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+
+namespace vlmc {
+
+struct HttpLimits {
+  uint32_t header_bytes = 16 << 10;
+  uint64_t body_bytes = 16 << 20;
+  size_t unsent_bytes = 64 << 20;  // Of a stream whose client reads too slowly.
+  // Each of these may take this long: a header with the idle time before it, a body, and a write.
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+};
+
+struct HttpRequest {
+  std::string method;
+  std::string path;  // Without the query.
+  std::string authorization;
+  std::string body;
+};
+
+// The way back to one client. Post and Offload are thread-safe; the rest is for the I/O thread, until the response has
+// ended. Sending to a client that has gone does nothing.
+class HttpExchange {
+ public:
+  using Task = absl::AnyInvocable<void()>;
+
+  virtual ~HttpExchange() = default;
+
+  // Runs the task on the I/O thread, after those posted earlier.
+  virtual void Post(Task task) = 0;
+  // Runs the task on a worker, where it may be slow.
+  virtual void Offload(Task task) = 0;
+
+  // A whole JSON response.
+  virtual void Respond(int status, std::string body) = 0;
+  // One server-sent event. The first begins a 200 response.
+  virtual void SendEvent(std::string_view data, bool last) = 0;
+  // Runs the task if the client goes before the response ends, or has gone.
+  virtual void OnDisconnect(Task task) = 0;
+};
+
+// HTTP/1.1 with keep-alive, on one I/O thread.
+class HttpServer {
+ public:
+  // Called on the I/O thread.
+  using Handler = std::function<void(HttpRequest, const std::shared_ptr<HttpExchange>&)>;
+
+  // Takes the port. Clients that connect before Start wait.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Listen(const std::string& host, uint16_t port,
+                                                            const HttpLimits& limits = {});
+  // Every exchange must have been let go by then.
+  virtual ~HttpServer() = default;
+
+  virtual uint16_t port() const = 0;
+  virtual std::string Url() const = 0;
+
+  // Calls `task` on the I/O thread at the first SIGINT or SIGTERM. A second one kills the process.
+  virtual void OnSignal(std::function<void()> task) = 0;
+  virtual void Start(Handler handler) = 0;
+  // Gives responses under way a moment to go out, then ends the threads.
+  virtual void Stop() = 0;
+};
+
+}  // namespace vlmc

@@ -1,0 +1,1 @@
+vlmc_test(server_test vlmc_server)
