@@ -8,6 +8,7 @@ class Vlm_Op<string mnemonic, list<Trait> traits = []> : Op<VlmDialect, mnemonic
   defvar signature = "attr-dict `:` functional-type(operands, results)";
   string typed = signature;
   let assemblyFormat = "operands " # signature;
+  let hasVerifier = 1;
 }
 
 def Vlm_WeightOp : Vlm_Op<"weight"> {
@@ -36,6 +37,7 @@ def Vlm_ConstantOp : Vlm_Op<"constant", [AllTypesMatch<["value", "result"]>]> {
   let arguments = (ins ElementsAttr:$value);
   let results = (outs 1DTensorOf<[F32, I32]>:$result);
   let assemblyFormat = "attr-dict $value";
+  let hasVerifier = 0;
 }
 
 def Vlm_ConcatOp : Vlm_Op<"concat"> {
@@ -189,6 +191,7 @@ def Vlm_FeedTokensOp : Vlm_Op<"feed_tokens"> {
   }];
   let arguments = (ins Vlm_Indices:$ids, Vlm_Records:$samples);
   let results = (outs Vlm_Indices:$result);
+  let hasVerifier = 0;
 }
 
 def Vlm_RmsNormOp : Vlm_Op<"rms_norm"> {
@@ -328,6 +331,7 @@ def Vlm_FusionOp : Op<VlmDialect, "fusion", [RecursiveMemoryEffects, Recursively
   let assemblyFormat = [{
     attr-dict `->` type($results) (`prologue` $prologue^)? (`anchor` $anchor^)? `epilogue` $epilogue
   }];
+  let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     // The matmul or attention, or null for a row-wise fusion.
     ::mlir::Operation* getAnchorOp();
@@ -338,6 +342,7 @@ def Vlm_YieldOp : Vlm_Op<"yield", [Terminator, HasParent<"FusionOp">]> {
   let summary = "Ends a region of a fusion";
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "attr-dict $values `:` type($values)";
+  let hasVerifier = 0;
 }
 
 #endif

@@ -1,0 +1,68 @@
+// RUN: vlm-opt %s --vlm-assign-dtypes=dtype=bf16 | FileCheck %s
+// RUN: vlm-opt %s --vlm-assign-dtypes=dtype=f32 | FileCheck %s --check-prefix=F32 --implicit-check-not=vlm.cast
+// RUN: not vlm-opt %s --vlm-assign-dtypes=dtype=fp4 2>&1 | FileCheck %s --check-prefix=BAD
+// BAD: dtype must be f32, bf16 or f16, but is 'fp4'
+
+!row = tensor<?x8xf32>
+!ids = tensor<?xi32>
+!cache = !vlm.kv_cache<1, 2, 4, 64, f16>
+
+// CHECK-LABEL: @matmuls_share_a_cast
+// CHECK-NEXT: %[[HALF:.*]] = vlm.weight "half"
+// CHECK-NEXT: %[[BRAIN:.*]] = vlm.weight "brain"
+// CHECK-NEXT: %[[X:.*]] = vlm.cast %arg0 : {{.*}} -> tensor<?x8xbf16>
+// CHECK-NEXT: %[[W:.*]] = vlm.cast %[[HALF]] : {{.*}} -> tensor<8x8xbf16>
+// CHECK-NEXT: vlm.matmul %[[X]], %[[W]] : {{.*}} -> tensor<?x8xf32>
+// CHECK-NEXT: vlm.matmul %[[X]], %[[BRAIN]] :
+// F32: vlm.matmul %arg0, %0 : (tensor<?x8xf32>, tensor<8x8xf16>)
+func.func @matmuls_share_a_cast(%x: !row) {
+  %half = vlm.weight "half" : tensor<8x8xf16>
+  %brain = vlm.weight "brain" : tensor<8x8xbf16>
+  %a = vlm.matmul %x, %half : (!row, tensor<8x8xf16>) -> !row
+  %b = vlm.matmul %x, %brain : (!row, tensor<8x8xbf16>) -> !row
+  return
+}
+
+// CHECK-LABEL: @scales_gains_and_biases_stay
+// CHECK-NOT: vlm.cast
+// CHECK: %[[N:.*]] = vlm.rms_norm
+// CHECK-NEXT: vlm.cast %[[N]]
+// CHECK-NOT: vlm.cast
+func.func @scales_gains_and_biases_stay(%x: !row) {
+  %q = vlm.weight "q" : tensor<8x8xui4>
+  %s = vlm.weight "s" : tensor<8x1xf16>
+  %z = vlm.weight "z" : tensor<8x1xui4>
+  %v = vlm.weight "v" : tensor<8xf16>
+  %w = vlm.dequantize %q, %s, %z {group_size = 8}
+      : (tensor<8x8xui4>, tensor<8x1xf16>, tensor<8x1xui4>) -> tensor<8x8xf32>
+  %n = vlm.rms_norm %x, %v {epsilon = 0.5 : f32} : (!row, tensor<8xf16>) -> !row
+  %a = vlm.matmul %n, %w : (!row, tensor<8x8xf32>) -> !row
+  %b = vlm.binary add %a, %v : (!row, tensor<8xf16>) -> !row
+  return
+}
+
+// CHECK-LABEL: @only_constant_tables_are_rounded
+// CHECK: %[[TABLE:.*]] = vlm.cast %0 : (tensor<16x8xf32>) -> tensor<16x8xbf16>
+// CHECK-NEXT: %[[X:.*]] = vlm.gather %[[TABLE]], %arg0
+// CHECK-NEXT: vlm.gather %[[X]], %arg0
+// CHECK: vlm.matmul %{{.*}}, %[[TABLE]] :
+func.func @only_constant_tables_are_rounded(%ids: !ids) {
+  %table = vlm.weight "embedding" : tensor<16x8xf32>
+  %x = vlm.gather %table, %ids : (tensor<16x8xf32>, !ids) -> !row
+  %y = vlm.gather %x, %ids : (!row, !ids) -> !row
+  %logits = vlm.matmul %y, %table : (!row, tensor<16x8xf32>) -> tensor<?x16xf32>
+  return
+}
+
+// CHECK-LABEL: @attention
+// CHECK-SAME: !vlm.kv_cache<1, 2, 4, 64, bf16>
+// CHECK-NEXT: vlm.kv_write key %arg1, %arg0, {{.*}} -> !vlm.kv_cache<1, 2, 4, 64, bf16>
+// CHECK-NEXT: %[[Q:.*]] = vlm.cast %arg0
+// CHECK-NEXT: vlm.attention %[[Q]], {{.*}} -> tensor<?x8xf32>
+// F32: vlm.attention %arg0, {{.*}} !vlm.kv_cache<1, 2, 4, 64, f32>
+func.func @attention(%x: !row, %cache: !cache, %i: !ids, %s: tensor<?x4xi32>) {
+  %c = vlm.kv_write key %cache, %x, %i {layer = 0} : (!cache, !row, !ids) -> !cache
+  %y = vlm.attention %x, %c, %s, %i {layer = 0, scale = 1.0 : f32, window = 0}
+      : (!row, !cache, tensor<?x4xi32>, !ids) -> !row
+  return
+}

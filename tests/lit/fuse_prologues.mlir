@@ -1,0 +1,115 @@
+// RUN: vlm-opt %s --vlm-fuse-dequantize --vlm-fuse-prologues='rows=4 elements=32' | FileCheck %s
+
+!row = tensor<?x8xf32, #vlm.rows<"n", 4>>
+!half = tensor<?x8xf16, #vlm.rows<"n", 4>>
+!ids = tensor<?xi32, #vlm.rows<"n", 4>>
+!w = tensor<8x8xf16>
+
+// CHECK-LABEL: @whole_chain
+// CHECK: %[[GAIN:.*]] = vlm.cast {{.*}} -> tensor<8xf32>
+// CHECK-NEXT: prologue {
+// CHECK-NEXT: %[[FED:.*]] = vlm.feed_tokens
+// CHECK-NEXT: vlm.gather %arg0, %[[FED]]
+// CHECK-NEXT: vlm.unary sigmoid
+// CHECK-NEXT: vlm.binary mul
+// CHECK-NEXT: vlm.rms_norm %{{.*}}, %[[GAIN]]
+// CHECK-NEXT: vlm.permute_columns
+// CHECK-NEXT: %[[INPUT:.*]] = vlm.cast
+// CHECK-NEXT: vlm.yield %[[INPUT]]
+func.func @whole_chain(%x: !row, %ids: !ids, %samples: tensor<4x42xi32>) -> !row {
+  %w = vlm.weight "w" : !w
+  %order = vlm.weight "order" : tensor<8xi32>
+  %stored = vlm.weight "gain" : tensor<8xf16>
+  %gain = vlm.cast %stored : (tensor<8xf16>) -> tensor<8xf32>
+  %fed = vlm.feed_tokens %ids, %samples : (!ids, tensor<4x42xi32>) -> !ids
+  %a = vlm.gather %x, %fed : (!row, !ids) -> !row
+  %b = vlm.unary sigmoid %a : (!row) -> !row
+  %c = vlm.binary mul %b, %a : (!row, !row) -> !row
+  %d = vlm.rms_norm %c, %gain {epsilon = 0.5 : f32} : (!row, tensor<8xf32>) -> !row
+  %e = vlm.permute_columns %d, %order : (!row, tensor<8xi32>) -> !row
+  %f = vlm.cast %e : (!row) -> !half
+  %y = vlm.matmul %f, %w : (!half, !w) -> !row
+  return %y : !row
+}
+
+!long = tensor<?x2xf32, #vlm.rows<"n", 5>>
+
+// CHECK-LABEL: @too_many_rows
+// CHECK: prologue {
+// CHECK-NEXT: vlm.yield
+func.func @too_many_rows(%x: !long) -> !long {
+  %w = vlm.weight "w" : tensor<2x2xf32>
+  %a = vlm.unary relu %x : (!long) -> !long
+  %y = vlm.matmul %a, %w : (!long, tensor<2x2xf32>) -> !long
+  return %y : !long
+}
+
+!wide = tensor<?x9xf32, #vlm.rows<"n", 4>>
+
+// CHECK-LABEL: @too_many_elements
+// CHECK: prologue {
+// CHECK-NEXT: vlm.yield
+func.func @too_many_elements(%x: !wide) -> !row {
+  %w = vlm.weight "w" : tensor<8x9xf32>
+  %a = vlm.unary relu %x : (!wide) -> !wide
+  %y = vlm.matmul %a, %w : (!wide, tensor<8x9xf32>) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @other_user
+// CHECK: vlm.unary relu
+// CHECK-NEXT: prologue {
+// CHECK-NEXT: vlm.cast
+func.func @other_user(%x: !row) -> (!row, !row) {
+  %w = vlm.weight "w" : !w
+  %a = vlm.unary relu %x : (!row) -> !row
+  %b = vlm.cast %a : (!row) -> !half
+  %y = vlm.matmul %b, %w : (!half, !w) -> !row
+  return %a, %y : !row, !row
+}
+
+// CHECK-LABEL: @second_norm
+// CHECK: vlm.rms_norm
+// CHECK-NEXT: prologue {
+// CHECK-NEXT: vlm.rms_norm
+func.func @second_norm(%x: !row) -> !row {
+  %w = vlm.weight "w" : !w
+  %gain = vlm.weight "gain" : tensor<8xf32>
+  %a = vlm.rms_norm %x, %gain {epsilon = 0.5 : f32} : (!row, tensor<8xf32>) -> !row
+  %b = vlm.rms_norm %a, %gain {epsilon = 0.5 : f32} : (!row, tensor<8xf32>) -> !row
+  %y = vlm.matmul %b, %w : (!row, !w) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @norm_by_head
+// CHECK: prologue {
+// CHECK-NEXT: vlm.yield
+func.func @norm_by_head(%x: !row) -> !row {
+  %w = vlm.weight "w" : !w
+  %gain = vlm.weight "gain" : tensor<4xf32>
+  %a = vlm.rms_norm %x, %gain {epsilon = 0.5 : f32} : (!row, tensor<4xf32>) -> !row
+  %y = vlm.matmul %a, %w : (!row, !w) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @source_of_a_gather
+// CHECK: vlm.unary relu
+// CHECK-NEXT: prologue {
+// CHECK-NEXT: vlm.gather
+func.func @source_of_a_gather(%x: !row, %ids: !ids) -> !row {
+  %w = vlm.weight "w" : !w
+  %a = vlm.unary relu %x : (!row) -> !row
+  %b = vlm.gather %a, %ids : (!row, !ids) -> !row
+  %y = vlm.matmul %b, %w : (!row, !w) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @rope
+// CHECK: prologue {
+// CHECK-NEXT: vlm.yield
+func.func @rope(%x: !row) -> !row {
+  %w = vlm.weight "w" : !w
+  %a = vlm.rope %x, %x : (!row, !row) -> !row
+  %y = vlm.matmul %a, %w : (!row, !w) -> !row
+  return %y : !row
+}

@@ -1,0 +1,36 @@
+// RUN: vlm-opt %s --vlm-infer-shapes | FileCheck %s
+
+!tokens = tensor<?x8xf32, #vlm.rows<"tokens">>
+!rows = tensor<?xi32, #vlm.rows<"rows">>
+!any = tensor<?x8xf32>
+
+// CHECK-LABEL: @rows_follow_the_activation
+// CHECK-SAME: %arg0: tensor<?x8xf32, #vlm.rows<"tokens", 64>> {vlm.output = "hidden"}
+// CHECK-SAME: %arg2: tensor<4x42xi32> {vlm.output = "samples"}
+// CHECK-SAME: -> (tensor<?x2xf32, #vlm.rows<"rows", 4>> {vlm.output = "y"})
+// CHECK: vlm.unary {{.*}} -> tensor<?x8xf32, #vlm.rows<"tokens", 64>>
+// CHECK: vlm.feed_tokens {{.*}} -> tensor<?xi32, #vlm.rows<"rows", 4>>
+// CHECK: vlm.gather {{.*}} -> tensor<?x8xf32, #vlm.rows<"rows", 4>>
+// CHECK: vlm.cast {{.*}} -> tensor<2x8xf32>{{$}}
+// CHECK: vlm.matmul {{.*}} -> tensor<?x2xf32, #vlm.rows<"rows", 4>>
+func.func @rows_follow_the_activation(%x: !tokens {vlm.output = "hidden"}, %i: !rows {vlm.input = "i"},
+                                      %samples: tensor<4x42xi32> {vlm.output = "samples"})
+    -> (tensor<?x2xf32> {vlm.output = "y"}) attributes {vlm.limits = {tokens = 64, rows = 4}} {
+  %a = vlm.unary relu %x : (!tokens) -> !any
+  %fed = vlm.feed_tokens %i, %samples : (!rows, tensor<4x42xi32>) -> tensor<?xi32>
+  %b = vlm.gather %a, %fed : (!any, tensor<?xi32>) -> !any
+  %stored = vlm.weight "w" : tensor<2x8xf16>
+  %w = vlm.cast %stored : (tensor<2x8xf16>) -> tensor<2x8xf32>
+  %y = vlm.matmul %b, %w : (!any, tensor<2x8xf32>) -> tensor<?x2xf32>
+  return %y : tensor<?x2xf32>
+}
+
+!stale = tensor<?x8xf32, #vlm.rows<"tokens", 64>>
+
+// CHECK-LABEL: @old_bounds_are_replaced
+// CHECK-NEXT: vlm.unary {{.*}} (tensor<?x8xf32, #vlm.rows<"tokens", 2>>) -> tensor<?x8xf32, #vlm.rows<"tokens", 2>>
+func.func @old_bounds_are_replaced(%x: !stale {vlm.input = "x"}) -> (!stale {vlm.output = "y"})
+    attributes {vlm.limits = {tokens = 2}} {
+  %y = vlm.unary relu %x : (!stale) -> !stale
+  return %y : !stale
+}

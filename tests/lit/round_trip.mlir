@@ -1,0 +1,115 @@
+// RUN: vlm-opt %s | vlm-opt | FileCheck %s
+// RUN: vlm-opt %s --mlir-print-op-generic | vlm-opt | FileCheck %s
+
+!row = tensor<?x64xf32>
+!cache = !vlm.kv_cache<2, 2, 32, 64, bf16>
+
+// CHECK-LABEL: @types
+// CHECK-SAME: #vlm.rows<"n">>, {{.*}}#vlm.rows<"n", 8>>, {{.*}}!vlm.kv_cache<2, 2, 32, 64, bf16>
+func.func @types(%a: tensor<?xi32, #vlm.rows<"n">>, %b: tensor<?xi32, #vlm.rows<"n", 8>>, %c: !cache) {
+  return
+}
+
+// CHECK-LABEL: @constants
+func.func @constants() {
+  // CHECK-NEXT: %0 = vlm.weight "q" : tensor<8x64xui4>
+  %q = vlm.weight "q" : tensor<8x64xui4>
+  // CHECK-NEXT: vlm.constant dense<5.000000e-01> : tensor<64xf32>
+  %half = vlm.constant dense<0.5> : tensor<64xf32>
+  // CHECK-NEXT: vlm.concat %0, %0 : (tensor<8x64xui4>, tensor<8x64xui4>) -> tensor<16x64xui4>
+  %both = vlm.concat %q, %q : (tensor<8x64xui4>, tensor<8x64xui4>) -> tensor<16x64xui4>
+  %s = vlm.weight "s" : tensor<8x2xf16>
+  %z = vlm.weight "z" : tensor<8x2xui4>
+  // The last group is short.
+  // CHECK: vlm.dequantize %0, %3, %4 {group_size = 48 : i64}
+  %w = vlm.dequantize %q, %s, %z {group_size = 48}
+      : (tensor<8x64xui4>, tensor<8x2xf16>, tensor<8x2xui4>) -> tensor<8x64xf32>
+  return
+}
+
+// CHECK-LABEL: @rowwise
+func.func @rowwise(%x: !row, %ids: tensor<?xi32>, %samples: tensor<4x42xi32>) {
+  %gain = vlm.weight "gain" : tensor<64xbf16>
+  %order = vlm.weight "order" : tensor<64xi32>
+  // CHECK: vlm.cast %arg0 : (tensor<?x64xf32>) -> tensor<?x64xbf16>
+  %a = vlm.cast %x : (!row) -> tensor<?x64xbf16>
+  // CHECK-NEXT: vlm.unary silu %arg0 :
+  %b = vlm.unary silu %x : (!row) -> !row
+  // CHECK-NEXT: vlm.binary add %arg0, %0 :
+  %c = vlm.binary add %x, %gain : (!row, tensor<64xbf16>) -> !row
+  // CHECK-NEXT: vlm.slice %arg0 {offset = 56 : i64} : (tensor<?x64xf32>) -> tensor<?x8xf32>
+  %d = vlm.slice %x {offset = 56} : (!row) -> tensor<?x8xf32>
+  // CHECK-NEXT: vlm.permute_columns %arg0, %1 :
+  %e = vlm.permute_columns %x, %order : (!row, tensor<64xi32>) -> !row
+  // CHECK-NEXT: vlm.gather %arg0, %arg1 :
+  %f = vlm.gather %x, %ids : (!row, tensor<?xi32>) -> !row
+  // CHECK-NEXT: vlm.feed_tokens %arg1, %arg2 :
+  %g = vlm.feed_tokens %ids, %samples : (tensor<?xi32>, tensor<4x42xi32>) -> tensor<?xi32>
+  // CHECK-NEXT: vlm.rms_norm %arg0, %0 {epsilon = 5.000000e-01 : f32} :
+  %h = vlm.rms_norm %x, %gain {epsilon = 0.5 : f32} : (!row, tensor<64xbf16>) -> !row
+  return
+}
+
+// CHECK-LABEL: @attention
+func.func @attention(%x: !row, %positions: tensor<?x3xi32>, %c: !cache, %i: tensor<?xi32>, %s: tensor<?x4xi32>) {
+  %frequencies = vlm.constant dense<1.0> : tensor<16xf32>
+  %axes = vlm.constant dense<0> : tensor<16xi32>
+  // CHECK: %2 = vlm.rope_table %arg1, %0, %1 {scale = 1.000000e+00 : f32} :
+  %table = vlm.rope_table %positions, %frequencies, %axes {scale = 1.0 : f32}
+      : (tensor<?x3xi32>, tensor<16xf32>, tensor<16xi32>) -> tensor<?x32xf32>
+  // CHECK-NEXT: %3 = vlm.rope %arg0, %2 :
+  %k = vlm.rope %x, %table : (!row, tensor<?x32xf32>) -> !row
+  // CHECK-NEXT: %4 = vlm.kv_write key %arg2, %3, %arg3 {layer = 1 : i64} :
+  %written = vlm.kv_write key %c, %k, %i {layer = 1} : (!cache, !row, tensor<?xi32>) -> !cache
+  // CHECK-NEXT: vlm.attention %arg0, %4, %arg4, %arg3 {layer = 1 : i64, scale = 2.500000e-01 : f32, window = 7 : i64} :
+  %y = vlm.attention %x, %written, %s, %i {layer = 1, scale = 0.25 : f32, window = 7}
+      : (!row, !cache, tensor<?x4xi32>, tensor<?xi32>) -> !row
+  return
+}
+
+// CHECK-LABEL: @sample
+func.func @sample(%logits: !row, %settings: tensor<?x9xi32>, %adjustments: tensor<?x3xi32>) {
+  // CHECK-NEXT: vlm.sample %arg0, %arg1, %arg2 : {{.*}} -> tensor<?x42xi32>
+  %samples = vlm.sample %logits, %settings, %adjustments : (!row, tensor<?x9xi32>, tensor<?x3xi32>) -> tensor<?x42xi32>
+  return
+}
+
+// CHECK-LABEL: @fusions
+func.func @fusions(%x: !row) {
+  %w = vlm.weight "w" : tensor<64x64xf16>
+  // CHECK:      vlm.fusion -> tensor<?x64xf32> prologue {
+  // CHECK-NEXT:   vlm.yield %arg0
+  // CHECK-NEXT: } anchor {
+  // CHECK-NEXT: ^bb0(%arg1: tensor<?x64xf32>):
+  // CHECK-NEXT:   vlm.matmul %arg1, %0 :
+  // CHECK:      } epilogue {
+  %y = vlm.fusion -> !row prologue {
+    vlm.yield %x : !row
+  } anchor {
+  ^bb0(%input: !row):
+    %product = vlm.matmul %input, %w : (!row, tensor<64x64xf16>) -> !row
+    vlm.yield %product : !row
+  } epilogue {
+  ^bb0(%sum: !row):
+    vlm.yield %sum : !row
+  }
+  // CHECK: vlm.fusion -> tensor<?x64xf32>, tensor<?x64xf32> epilogue {
+  %z:2 = vlm.fusion -> !row, !row epilogue {
+    %a = vlm.unary neg %x : (!row) -> !row
+    %b = vlm.unary exp %a : (!row) -> !row
+    vlm.yield %a, %b : !row, !row
+  }
+  return
+}
+
+// CHECK-LABEL: @plan
+func.func @plan() {
+  // CHECK-NEXT: %0 = plan.buffer arena "" bytes 4096 at 256
+  %x = plan.buffer arena "" bytes 4096 at 256
+  // CHECK-NEXT: plan.launch "k" (%0, %0) {blocks = 8 : i64, {{.*}} tiled = array<i64: 64, 32, 8, 32>}
+  plan.launch "k" (%x, %x)
+      {blocks = 8, cluster = 1, label = "a", shared_bytes = 0, threads = 256, tiled = array<i64: 64, 32, 8, 32>}
+  // CHECK-NEXT: plan.host "RmsNorm" (%0) {integers = array<i64: 64>, label = "b", reals = array<f32: 5.000000e-01>}
+  plan.host "RmsNorm" (%x) {integers = array<i64: 64>, label = "b", reals = array<f32: 0.5>}
+  return
+}
