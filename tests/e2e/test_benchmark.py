@@ -1,0 +1,78 @@
+"""The benchmark's plumbing, on a tiny model. No speed is asserted."""
+
+import json
+import subprocess
+import sys
+
+import benchmark
+import pytest
+import tokenizers
+from processes import ms_and_peak_heap, output_of
+from random_checkpoint import write_tokenizer
+
+ROWS = {row.id: row for row in benchmark.ROWS}
+
+
+def run(bin_dir, scratch, *ids):
+    flags = ["--tiny", "--target", "cpu", "--bin", bin_dir, "--scratch", scratch]
+    result = subprocess.run([sys.executable, benchmark.__file__, *flags, *ids], stdout=subprocess.PIPE, text=True)
+    lines, table = result.stdout.split("\n\n")
+    return result.returncode, {line["id"]: line for line in map(json.loads, lines.splitlines())}, table
+
+
+def test_measures_each_kind_of_row(bin_dir, tmp_path):
+    ids = ["decode-7b-bf16", "decode-7b-int4-b16", "prefill-7b-int4", "ready-3b-int4", "compile-7b-int4"]
+    status, lines, table = run(bin_dir, tmp_path, *ids)
+    assert (status, list(lines), list(tmp_path.iterdir())) == (0, ids, [])
+    assert all(line["ms"] > 0 and line["peer_ms"] is None and name in table for name, line in lines.items())
+
+
+def test_a_failing_row_loses_no_other(bin_dir, tmp_path):
+    (tmp_path / "vlmc").symlink_to(bin_dir / "vlmc")  # And no vlmrun.
+    status, lines, table = run(tmp_path, tmp_path, "decode-3b-int4", "compile-7b-int4")
+    assert status == 1
+    assert "vlmrun" in lines["decode-3b-int4"]["error"]
+    assert lines["compile-7b-int4"]["ms"] > 0
+    assert "failed" in table
+
+
+def test_the_peer_is_the_lowest_of_the_live_and_recorded_figures(tmp_path, monkeypatch, capsys):
+    peer = tmp_path / "peer.py"
+    peer.write_text("""
+import json, sys
+if "int4" in sys.argv:
+    print(json.dumps({"batch": 1, "decode_ms": 2.0}))
+    print(json.dumps({"batch": 64, "decode_ms": 9.0}))
+else:
+    print(json.dumps({"batch": 64, "decode_ms": 8.0}))
+    sys.exit("out of memory")
+""")
+    monkeypatch.setattr(benchmark, "PEER", peer)
+    rows = [ROWS[name] for name in ("decode-7b-int4", "decode-7b-int4-b64", "prefill-7b-int4")]
+    live = benchmark.Peer(rows, timeout=60)
+    lines = [{"id": row.id, "ms": 2.0, **benchmark.compare(row, 2.0, live.ms(row))} for row in rows]
+    assert [(line["live_peer_ms"], line["peer_ms"]) for line in lines] == [(2.0, 2.0), (8.0, 6.27), (None, 34.1)]
+    benchmark.print_table(lines)
+    table, log = capsys.readouterr()
+    assert table.splitlines()[2].split() == ["decode-7b-int4", "2.0", "1.75", "2.0", "2.0", "1.0", "missed"]
+    assert log.count("Running the peer") == 2
+    assert "decode prefill --models 7B --weights int4-dequant --batches 64" in log
+    assert "out of memory" in log
+
+
+def test_a_process_that_hangs_is_ended():
+    with pytest.raises(RuntimeError, match="sleep ran past 0.1 s"):
+        output_of(["sleep", "60"], timeout=0.1)
+
+
+def test_peak_heap_sees_an_allocation():
+    program = "import time; data = b'x' * (200 << 20); time.sleep(0.5)"
+    assert 200 << 20 < ms_and_peak_heap([sys.executable, "-c", program], 60, {})[1] < 250 << 20
+
+
+def test_the_made_up_tokenizer_is_a_real_one(tmp_path):
+    write_tokenizer(tmp_path, 3000)
+    tokenizer = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    text = "Why is the sky blue? 为什么"
+    assert tokenizer.get_vocab_size(with_added_tokens=False) == 3000
+    assert tokenizer.decode(tokenizer.encode(text).ids) == text

@@ -1,0 +1,231 @@
+#!/usr/bin/env python3
+"""Times vlmc and vlmrun on random weights at real shapes, beside torch_peer.py on the same GPU.
+
+Prints a JSON line for each row, then a table. `peer_ms` is the lower of the peer's live figure and the best one
+recorded on an H100. Targets and peers are for sm_90 at full size, and are left out otherwise.
+"""
+
+import argparse
+import json
+import os
+import signal
+import statistics
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from processes import Command, child, ms_and_peak_heap, ms_to_first_byte, output_of
+from random_checkpoint import write_awq_checkpoint, write_config
+from shapes import CONTEXT, PROMPT, SHAPES, Shape
+
+HERE = Path(__file__).resolve().parent
+PEER = HERE / "torch_peer.py"
+TINY = Shape(128, 2, 2, 1, 256, 2048, tied=False)
+DECODE_STEPS = 64
+READY_RUNS = 3
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    kind: Literal["decode", "prefill", "ready", "compile"]
+    model: str
+    weights: str
+    target_ms: float
+    recorded_peer_ms: float | None = None
+    peer_weights: tuple[str, ...] = ()  # The fastest of these modes of torch_peer.py counts.
+    batch: int = 1
+
+    @property
+    def checkpoint(self) -> str:
+        """Rows with the same checkpoint share its files."""
+        return f"{self.model}-{self.weights}" + ("-dummy" if self.kind in ("decode", "prefill") else "")
+
+
+# The recorded peer is the fastest of torch_peer.py, the same with the Marlin kernel, and llama.cpp b7700.
+ROWS = [
+    Row("decode-0.5b-int4", "decode", "0.5B", "int4", 0.36, 0.73, ("int4",)),
+    Row("decode-3b-int4", "decode", "3B", "int4", 0.97, 1.95, ("int4",)),
+    Row("decode-7b-int4", "decode", "7B", "int4", 1.75, 2.93, ("int4",)),
+    Row("decode-7b-bf16", "decode", "7B", "bf16", 5.05, 5.77, ("bf16",)),
+    Row("decode-7b-int4-b16", "decode", "7B", "int4", 2.30, 3.56, ("int4",), batch=16),
+    Row("decode-7b-int4-b64", "decode", "7B", "int4", 3.90, 6.27, ("int4", "int4-dequant"), batch=64),
+    Row("prefill-7b-bf16", "prefill", "7B", "bf16", 27.5, 29.4, ("bf16",)),
+    Row("prefill-7b-int4", "prefill", "7B", "int4", 29, 34.1, ("int4-dequant",)),
+    Row("ready-3b-int4", "ready", "3B", "int4", 1500),
+    Row("compile-7b-int4", "compile", "7B", "int4", 20000),
+]
+
+
+def log(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@dataclass(frozen=True)
+class Ours:
+    bin_dir: Path
+    scratch: Path
+    target: str
+    tiny: bool
+    timeout: float
+
+    def plan(self, row: Row) -> Path:
+        return self.scratch / f"{row.checkpoint}.plan"
+
+    def compile_command(self, row: Row) -> Command:
+        folder = self.scratch / row.checkpoint
+        return [self.bin_dir / "vlmc", "compile", folder, "--target", self.target, "-o", self.plan(row)]
+
+    def prepare(self, row: Row) -> None:
+        folder, shape = self.scratch / row.checkpoint, TINY if self.tiny else SHAPES[row.model]
+        if row.kind in ("decode", "prefill"):
+            write_config(folder, shape, awq=row.weights == "int4")
+            output_of([*self.compile_command(row), "--load-format", "dummy"], self.timeout)
+            return
+        write_awq_checkpoint(folder, shape)
+        if row.kind == "ready":
+            output_of(self.compile_command(row), self.timeout)
+
+    def measure(self, row: Row) -> Result:
+        vlmrun: Command = [self.bin_dir / "vlmrun", self.plan(row)]
+        if row.kind == "compile":
+            # NVRTC keeps a cache of its own.
+            cold = {"VLMC_CACHE_DIR": tempfile.mkdtemp(dir=self.scratch), "CUDA_CACHE_DISABLE": "1"}
+            ms, heap_bytes = ms_and_peak_heap(self.compile_command(row), self.timeout, cold)
+            return {"ms": round(ms), "heap_bytes": heap_bytes, "processors": len(os.sched_getaffinity(0))}
+        if row.kind == "ready":
+            command = [*vlmrun, "--prompt", "Why is the sky blue?", "--max-tokens", "1"]
+            runs = [round(ms_to_first_byte(command, self.timeout)) for _ in range(READY_RUNS)]
+            return {"ms": statistics.median(runs), "runs_ms": runs}
+        inputs, outputs = (CONTEXT, DECODE_STEPS + 1) if row.kind == "decode" else (PROMPT, 2)
+        sizes = ["--input-len", str(inputs), "--output-len", str(outputs), "--batch-size", str(row.batch)]
+        report = json.loads(output_of([*vlmrun, "--bench", "--json", *sizes], self.timeout))
+        return {"ms": round(report[f"{row.kind}_ms"], 3), "device": report["device"]}
+
+
+def measure_ours(rows: list[Row], ours: Ours) -> dict[Row, Result]:
+    log(f"Preparing checkpoints and plans in {ours.scratch}")
+    with ThreadPoolExecutor(len(rows)) as pool:
+        prepared = {name: pool.submit(ours.prepare, row) for name, row in {r.checkpoint: r for r in rows}.items()}
+    results = {}
+    for row in rows:
+        try:
+            prepared[row.checkpoint].result()
+            results[row] = ours.measure(row)
+            log(f"{row.id}: {results[row]['ms']} ms")
+        except (RuntimeError, OSError, ValueError, KeyError) as error:
+            results[row] = {"ms": None, "error": str(error)}
+            log(f"{row.id}: failed: {error}")
+    return results
+
+
+class Peer:
+    """Runs torch_peer.py once for all the rows of a model and a mode, since each start costs many seconds."""
+
+    def __init__(self, rows: list[Row], timeout: float) -> None:
+        self._rows = rows
+        self._timeout = timeout
+        self._reports: dict[tuple[str, str], list[Result]] = {}
+
+    def ms(self, row: Row) -> float | None:
+        reports = [report for weights in row.peer_weights for report in self._run(row.model, weights)]
+        key = f"{row.kind}_ms"
+        return min((r[key] for r in reports if key in r and r.get("batch", 1) == row.batch), default=None)
+
+    def _run(self, model: str, weights: str) -> list[Result]:
+        if (model, weights) not in self._reports:
+            reports = self._reports[model, weights] = []
+            rows = [row for row in self._rows if row.model == model and weights in row.peer_weights]
+            batches = [str(row.batch) for row in rows if row.kind == "decode"] or ["1"]
+            flags = [
+                *sorted({row.kind for row in rows}),
+                "--models",
+                model,
+                "--weights",
+                weights,
+                "--batches",
+                *batches,
+            ]
+            log(f"Running the peer: {' '.join(flags)}")
+            try:
+                with child([sys.executable, PEER, *flags], self._timeout) as (_, stdout):
+                    reports.extend(json.loads(line) for line in stdout if line.startswith(b"{"))
+            except RuntimeError as error:
+                log(f"The peer failed: {error}")
+        return self._reports[model, weights]
+
+
+def compare(row: Row, ms: float | None, live_peer_ms: float | None) -> Result:
+    peer_ms = min(filter(None, (live_peer_ms, row.recorded_peer_ms)), default=None)
+    return {
+        "peer_ms": peer_ms,
+        "live_peer_ms": live_peer_ms,
+        "recorded_peer_ms": row.recorded_peer_ms,
+        "target_ms": row.target_ms,
+        "speedup": round(peer_ms / ms, 2) if peer_ms and ms else None,
+    }
+
+
+def print_table(lines: list[Result]) -> None:
+    columns = {
+        "ms": "ms",
+        "target": "target_ms",
+        "live peer": "live_peer_ms",
+        "peer": "peer_ms",
+        "peer/ours": "speedup",
+    }
+    print(f"\n{'id':<20}" + "".join(f"{title:>11}" for title in columns))
+    for line in lines:
+        notes = ["failed"] if "error" in line else []
+        if line["ms"] and line.get("target_ms"):
+            notes.append("met" if line["ms"] <= line["target_ms"] else "missed")
+        if line.get("heap_bytes"):
+            notes.append(f"{line['heap_bytes'] / 1e9:.2f} GB of heap")
+        cells = "".join(f"{line.get(key) or '-':>11}" for key in columns.values())
+        print(f"{line['id']:<20}{cells}  {', '.join(notes)}".rstrip())
+
+
+def parse_arguments() -> argparse.Namespace:
+    ids = [row.id for row in ROWS]
+    top = HERE.parents[1]
+    build = Path(os.environ.get("VLMC_BUILD_DIR", top if (top / "bin").is_dir() else top / "build"))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("ids", nargs="*", default=ids, metavar="ID", help=f"default: all of {', '.join(ids)}")
+    parser.add_argument("--no-peer", action="store_true", help="compare with the recorded peer alone")
+    parser.add_argument("--scratch", type=Path, default="/dev/shm", help="needs 17 GB for all rows (default: /dev/shm)")
+    parser.add_argument("--bin", type=Path, default=build / "bin", help="the folder of vlmc and vlmrun")
+    parser.add_argument("--target", default="sm_90")
+    parser.add_argument("--tiny", action="store_true", help="use one tiny model throughout, to try the benchmark out")
+    parser.add_argument("--timeout", type=float, default=180, help="seconds for each process (default: 180)")
+    args = parser.parse_args()
+    if unknown := set(args.ids) - set(ids):
+        parser.error(f"unknown id {', '.join(sorted(unknown))}; the ids are {', '.join(ids)}")
+    if not args.scratch.is_dir():
+        parser.error(f"--scratch {args.scratch} is not a folder")
+    return args
+
+
+def main() -> int:
+    args = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwind, to end children and free the scratch folder.
+    rows = [row for row in ROWS if row.id in args.ids]
+    with tempfile.TemporaryDirectory(prefix="vlmc-bench-", dir=args.scratch) as scratch:
+        results = measure_ours(rows, Ours(args.bin, Path(scratch), args.target, args.tiny, args.timeout))
+    peer = Peer(rows, args.timeout)
+    lines = []
+    for row, result in results.items():
+        line = {"id": row.id, "ms": result["ms"], "peer_ms": None, **result}
+        if args.target == "sm_90" and not args.tiny:
+            line |= compare(row, result["ms"], None if args.no_peer else peer.ms(row))
+        print(json.dumps(line), flush=True)
+        lines.append(line)
+    print_table(lines)
+    return int(any("error" in line for line in lines))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
