@@ -1,0 +1,1 @@
+vlmc_test(checkpoint_test vlmc_models)
