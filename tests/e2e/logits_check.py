@@ -1,0 +1,92 @@
+"""Compares the logits of a compiled plan with those of transformers.
+
+A schedule maps the name of a phase to its steps, and a step maps sequences to the tokens that they advance by.
+"""
+
+import json
+import subprocess
+from collections import Counter
+
+import numpy as np
+import torch
+from quantizers import round_input_to_int8
+
+# f32 keeps 24 bits, and a sum of 1000 terms taken in another order differs by about 2^-24 * sqrt(1000) = 2e-6. The
+# logits come after a dozen such sums.
+F32_TOLERANCE = 1e-5
+# The most RMS error that a 16-bit plan may have, as a multiple of that of transformers' own bf16 run.
+BF16_RATIO = 1.5
+
+
+def run(*command):
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, f"{command[0]} exited with {result.returncode}:\n{result.stderr[-4000:]}"
+
+
+def rms(values):
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
+
+
+class Reference:
+    """What transformers gives at each step of a schedule, in f32 and in bf16. Leaves the model in bf16.
+
+    The bf16 run only sets the bar for 16-bit plans, so it rounds activations wherever a plan for `target` does.
+    """
+
+    def __init__(self, model, schedule, target):
+        self.target = target
+        self.steps = [step for steps in schedule.values() for step in steps]
+        self.rows = []  # (phase, sequence, position) of each row of logits.
+        lengths = Counter()
+        for phase, steps in schedule.items():
+            for step in steps:
+                lengths.update(step)
+                self.rows += [(phase, sequence, lengths[sequence] - 1) for sequence in sorted(step)]
+        random = np.random.default_rng(0)
+        vocab = model.config.vocab_size
+        self.sequences = [random.integers(vocab, size=lengths[index]).tolist() for index in range(len(lengths))]
+        self.sequences[0][0] = vocab - 1
+
+        self.f32 = self.logits_of(model)
+        # `model.to` would round the rope frequencies too, which loading a model in bf16 does not.
+        for parameter in model.parameters():
+            parameter.data = parameter.data.bfloat16()
+        for module in model.modules():
+            if target == "cpu" and getattr(module, "bits", None) == 4:
+                module.register_forward_pre_hook(round_input_to_int8)
+        self.bf16 = self.logits_of(model)
+
+    @torch.no_grad()
+    def logits_of(self, model):
+        hidden = [
+            model.model(torch.tensor([tokens], device=model.device), use_cache=False).last_hidden_state[0]
+            for tokens in self.sequences
+        ]
+        rows = torch.stack([hidden[sequence][position] for _, sequence, position in self.rows])
+        return model.lm_head(rows).float().cpu().numpy()
+
+    def run_plan(self, bin_dir, checkpoint, scratch, *flags):
+        """Compiles the checkpoint with `flags`, and returns the plan's logits."""
+        plan, job, logits = scratch / "model.plan", scratch / "job.json", scratch / "logits.f32"
+        steps = [[step.get(index, 0) for index in range(len(self.sequences))] for step in self.steps]
+        job.write_text(json.dumps({"sequences": self.sequences, "steps": steps}))
+        run(bin_dir / "vlmc", "compile", checkpoint, "-o", plan, "--target", self.target, *flags)
+        run(bin_dir / "logits_driver", plan, job, logits)
+        return np.fromfile(logits, dtype=np.float32).reshape(self.f32.shape)
+
+    def check(self, logits, dtype):
+        """Prints the error of each phase, and fails if one is too large."""
+        exact = dtype == "f32"
+        errors, yardstick = logits - self.f32, self.f32 if exact else self.bf16 - self.f32
+        phases = np.array([phase for phase, _, _ in self.rows])
+        ratios = {
+            phase: rms(errors[phases == phase]) / rms(yardstick[phases == phase])
+            for phase in dict.fromkeys(phases.tolist())
+        }
+        summary = ", ".join(f"{phase} {ratio:.3g}" for phase, ratio in ratios.items())
+        print(f"RMS error over that of {'the logits' if exact else 'transformers in bf16'}: {summary}")
+        worst = np.argsort([-np.nan_to_num(rms(row), nan=np.inf) for row in errors])[:8]
+        assert all(ratio <= (F32_TOLERANCE if exact else BF16_RATIO) for ratio in ratios.values()), (
+            f"logits differ from transformers: {summary}; the worst rows by (phase, sequence, position) are "
+            + ", ".join(f"{self.rows[row]} {rms(errors[row]):.2g}" for row in worst)
+        )
