@@ -143,10 +143,11 @@ absl::StatusOr<TensorMap> ReadSafetensors(const fs::path& path) {
   return tensors;
 }
 
+bool HasShards(const fs::path& folder) { return IsPresent(folder / kSingleFile) || IsPresent(folder / kIndexFile); }
+
 absl::StatusOr<TensorMap> ReadShards(const fs::path& folder) {
-  if (IsPresent(folder / kSingleFile)) return ReadSafetensors(folder / kSingleFile);
-  if (IsPresent(folder / kIndexFile)) return ReadIndexed(folder);
-  return NoWeights(folder);
+  if (!HasShards(folder)) return NoWeights(folder);
+  return IsPresent(folder / kSingleFile) ? ReadSafetensors(folder / kSingleFile) : ReadIndexed(folder);
 }
 
 }  // namespace vlmc::checkpoint

@@ -24,6 +24,9 @@ using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
 // Maps one file. Every tensor's data lies inside it.
 absl::StatusOr<TensorMap> ReadSafetensors(const std::filesystem::path& path);
 
+// Whether the folder has model.safetensors or an index.
+bool HasShards(const std::filesystem::path& folder);
+
 // Maps a folder's model.safetensors, or else the shards that its index names.
 absl::StatusOr<TensorMap> ReadShards(const std::filesystem::path& folder);
 

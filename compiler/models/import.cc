@@ -4,6 +4,7 @@
 
 #include "compiler/checkpoint/checkpoint.h"
 #include "compiler/checkpoint/files.h"
+#include "compiler/checkpoint/safetensors.h"
 #include "compiler/models/families.h"
 #include "compiler/models/text_graph.h"
 #include "compiler/models/text_settings.h"
@@ -24,7 +25,7 @@ absl::StatusOr<Config> LoadConfig(const fs::path& folder) {
   if (!fs::is_directory(folder, ignored)) {
     return Invalid(folder.string(), ": is not a folder; name the one that holds config.json and the safetensors files");
   }
-  if (checkpoint::IsPresent(folder / "adapter_config.json")) {
+  if (checkpoint::IsPresent(folder / "adapter_config.json") && !checkpoint::HasShards(folder)) {
     return Invalid(folder.string(), ": holds an adapter (adapter_config.json), not a whole model; merge it into its ",
                    "base with PEFT's `merge_and_unload`, and save that in a new folder");
   }

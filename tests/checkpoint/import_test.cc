@@ -230,6 +230,7 @@ TEST_F(Import, RefusesFoldersThatHoldNoModel) {
   EXPECT_THAT(error(folder_.path()), HasSubstr("config.json: expected a JSON object"));
   folder_.Write("adapter_config.json", "{}");
   EXPECT_THAT(error(folder_.path()), HasSubstr("holds an adapter"));
+  EXPECT_EQ(ErrorOf(Run()), "no error") << "a merged model may keep the adapter's config";
 }
 
 TEST_F(Import, ChecksTheTokenizer) {
