@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +16,11 @@ inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr size_t kMaxStopTokens = 1024;
 
+struct TokenBias {
+  int32_t token;
+  float bias;
+};
+
 // Fields have the names and meanings of the API's.
 struct SamplingSettings {
   float temperature = 1;
@@ -26,7 +30,7 @@ struct SamplingSettings {
   float repetition_penalty = 1;
   float presence_penalty = 0;
   float frequency_penalty = 0;
-  std::map<int32_t, float> logit_bias;
+  std::vector<TokenBias> logit_bias;
   std::optional<uint64_t> seed;     // The engine draws one if there is none.
   std::optional<int> top_logprobs;  // 0 reports the chosen token's alone.
 };

@@ -63,13 +63,13 @@ absl::Status ReadStreamOptions(Json options, ReplyFormat& format) {
   return fields.Finish();
 }
 
-absl::Status ReadLogitBias(const Json& biases, std::map<int32_t, float>& out) {
+absl::Status ReadLogitBias(const Json& biases, std::vector<TokenBias>& out) {
   if (biases.is_null()) return absl::OkStatus();
   if (!biases.is_object()) return Mismatch("an object", biases);
   for (const auto& [key, bias] : biases.items()) {
-    int32_t token = 0;
-    if (!absl::SimpleAtoi(key, &token)) return Mismatch("keyed by token ids", key);
-    RETURN_IF_ERROR(ReadValue(bias, out[token]));
+    TokenBias& entry = out.emplace_back();
+    if (!absl::SimpleAtoi(key, &entry.token)) return Mismatch("keyed by token ids", key);
+    RETURN_IF_ERROR(ReadValue(bias, entry.bias));
   }
   return absl::OkStatus();
 }

@@ -14,9 +14,9 @@
 
 namespace vlmc {
 
-// Building a Json object is quadratic in its keys, so a body's shape is checked first.
+// Building a Json object is quadratic in its keys, so a body's shape has limits.
 inline constexpr size_t kMaxBodyDepth = 64;
-inline constexpr int kMaxObjectKeys = 4096;
+inline constexpr size_t kMaxObjectKeys = 4096;
 inline constexpr int kMaxBodyParts = 1 << 16;  // Keys, objects and arrays.
 
 // Parses a request's body, which must be an object.

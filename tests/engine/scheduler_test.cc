@@ -147,7 +147,7 @@ class Simulation {
     if (Between(0, 5) == 0) arrival.sampling.repetition_penalty = 2;
     if (Between(0, 5) == 0) arrival.sampling.presence_penalty = 1;
     if (Between(0, 2) == 0) {
-      for (int token = Between(0, 12); token >= 0; --token) arrival.sampling.logit_bias[token] = 1;
+      for (int token = Between(0, 12); token >= 0; --token) arrival.sampling.logit_bias.push_back({token, 1});
     }
     const std::vector<int32_t> tokens = GenerateAlone(arrival);
     expected_[next_id_] = {tokens.begin(), tokens.end()};
