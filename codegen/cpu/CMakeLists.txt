@@ -1,0 +1,1 @@
+vlmc_library(vlmc_cpu_codegen vlmc_codegen)

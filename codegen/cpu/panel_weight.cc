@@ -1,0 +1,110 @@
+#include "codegen/cpu/panel_weight.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace vlmc::cpu {
+namespace {
+
+constexpr int64_t kBlockPanels = 4;
+
+std::vector<std::byte> ReadRows(const Constant& constant, int64_t first, int64_t count) {
+  std::vector<std::byte> rows(count * constant.row_bytes());
+  constant.ReadRows(first, count, rows);
+  return rows;
+}
+
+// Turns slices with a byte a value into units of ui4, in place.
+std::span<const std::byte> PackNibbles(std::span<std::byte> values) {
+  for (size_t slice = 0; slice < values.size() / kSliceColumns; ++slice) {
+    uint64_t spread = 0;
+    std::memcpy(&spread, &values[slice * sizeof spread], sizeof spread);
+    const auto unit = static_cast<uint32_t>(spread | spread >> 28U);
+    std::memcpy(&values[slice * sizeof unit], &unit, sizeof unit);
+  }
+  return values.first(values.size() / 2);
+}
+
+template <size_t kUnitBytes>
+void Interleave(std::span<const std::byte> units, std::byte* out) {
+  for (size_t offset = 0; offset < units.size(); offset += kUnitBytes) {
+    std::memcpy(out + offset * kPanelRows, &units[offset], kUnitBytes);
+  }
+}
+
+void PackBlock(const PanelWeight& weight, int64_t block, std::span<std::byte> out) {
+  const WeightLayout layout = weight.Layout();
+  const int64_t first = block * kBlockPanels * kPanelRows;
+  const int64_t count = std::min(kBlockPanels * kPanelRows, layout.rows - first);
+  const std::vector<std::byte> values = ReadRows(weight.values, first, count);
+  std::vector<std::byte> scales;
+  std::vector<std::byte> zeros;
+  if (weight.quantization) {
+    scales = ReadRows(weight.quantization->scales, first, count);
+    zeros = ReadRows(weight.quantization->zeros, first, count);
+  }
+
+  const int64_t value_bytes = vlmc::BytesOf(weight.values.element());
+  const int64_t scale_bytes = BytesOf(layout.scale_type);
+  const int64_t groups = layout.Groups();
+  std::vector<std::byte> padded;
+  for (int64_t row = 0; row < count; ++row) {
+    std::byte* const panel = &out[row / kPanelRows * layout.PanelBytes()];
+    const int64_t lane = row % kPanelRows;
+    for (int64_t group = 0; group < groups; ++group) {
+      std::byte* const start = panel + layout.GroupOffset(group);
+      if (weight.quantization) {
+        std::memcpy(start + lane * scale_bytes, &scales[(row * groups + group) * scale_bytes], scale_bytes);
+        start[layout.ZerosOffset() + lane] = zeros[row * groups + group];
+      }
+      const std::byte* const source = &values[(row * layout.columns + group * layout.group_size) * value_bytes];
+      padded.assign(source, source + layout.GroupColumns(group) * value_bytes);
+      padded.resize(layout.GroupSlices(group) * kSliceColumns * value_bytes);
+      const std::span<const std::byte> units = layout.type == Type::kU4 ? PackNibbles(padded) : padded;
+      const auto interleave = layout.UnitBytes() == 2 ? Interleave<2> : Interleave<4>;
+      interleave(units, start + layout.ValuesOffset() + lane * layout.UnitBytes());
+    }
+  }
+}
+
+}  // namespace
+
+Type TypeOf(Element element) {
+  switch (element) {
+    case Element::kF16:
+      return Type::kF16;
+    case Element::kBf16:
+      return Type::kBf16;
+    case Element::kU8:
+      return Type::kU8;
+    case Element::kU4:
+      return Type::kU4;
+    default:
+      return Type::kF32;
+  }
+}
+
+WeightLayout PanelWeight::Layout() const {
+  return {.type = TypeOf(values.element()),
+          .rows = values.rows(),
+          .columns = values.columns(),
+          .group_size = quantization ? std::min(quantization->group_size, values.columns()) : values.columns(),
+          .scale_type = quantization ? TypeOf(quantization->scales.element()) : Type::kF32};
+}
+
+PackedWeight PanelWeight::Packed() const {
+  const WeightLayout layout = Layout();
+  std::string key = absl::StrCat("panels of ", values.key());
+  if (quantization) {
+    absl::StrAppend(&key, ", ", quantization->scales.key(), ", ", quantization->zeros.key(), ", ", layout.group_size);
+  }
+  return {.key = key,
+          .bytes = layout.TotalBytes(),
+          .block_bytes = kBlockPanels * layout.PanelBytes(),
+          .pack = [weight = *this](int64_t block, std::span<std::byte> out) { PackBlock(weight, block, out); }};
+}
+
+}  // namespace vlmc::cpu

@@ -1,0 +1,127 @@
+#include "runtime/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "runtime/cpu/attention_page.h"
+#include "support/status.h"
+
+namespace vlmc::cpu {
+namespace {
+
+// So many queries share each page while it is in the first-level cache.
+constexpr int64_t kMostTileQueries = 24;
+
+// A range of the queries that read one head of the cache, counted by token and then by query head.
+struct Task {
+  const ports::SequenceRow* sequence;
+  int64_t head;
+  int64_t begin;
+  int64_t end;
+};
+
+template <size_t kBytes>
+void WriteColumn(std::span<const std::byte> elements, int64_t stride, std::byte* first) {
+  for (size_t offset = 0; offset < elements.size(); offset += kBytes) {
+    std::memcpy(first + offset * stride, &elements[offset], kBytes);
+  }
+}
+
+bool Fits(const Attention& attention, int64_t rows, const ports::SequenceRow& sequence) {
+  const int64_t pages = CeilDiv(sequence.context_length, attention.cache.layout.page_tokens);
+  if (sequence.first_token < 0 || sequence.token_count < 1 || sequence.token_count > rows - sequence.first_token ||
+      sequence.context_length < sequence.token_count || sequence.first_page < 0 ||
+      pages > std::ssize(attention.pages) - sequence.first_page) {
+    return false;
+  }
+  return std::ranges::all_of(attention.pages.subspan(sequence.first_page, pages),
+                             [&](int32_t page) { return page >= 0 && page < attention.cache.pages; });
+}
+
+void Attend(const Attention& attention, const Task& task) {
+  const CacheLayout& layout = attention.cache.layout;
+  const ports::SequenceRow& sequence = *task.sequence;
+  const int64_t size = layout.head_size;
+  const int64_t count = task.end - task.begin;
+  const int64_t group = attention.query_heads / layout.heads;
+  const auto row_of = [&](int64_t query) { return sequence.first_token + (task.begin + query) / group; };
+  const auto column_of = [&](int64_t query) { return (task.head * group + (task.begin + query) % group) * size; };
+
+  thread_local std::vector<float> storage;
+  constexpr int64_t kAlignment = 64;
+  storage.assign(count * (2 * size + layout.page_tokens) + kAlignment, 0);
+  float* const queries = storage.data() + -reinterpret_cast<uintptr_t>(storage.data()) % kAlignment / sizeof(float);
+  float* const sums = queries + count * size;
+  std::array<QueryState, kMostTileQueries> states;
+  for (int64_t query = 0; query < count; ++query) {
+    const std::span<float> values(queries + query * size, size);
+    ToFloats(attention.queries.type, attention.queries.At(row_of(query), column_of(query)), values);
+    Scale(values, attention.scale, values.data());
+    const int64_t end = sequence.context_length - sequence.token_count + (task.begin + query) / group + 1;
+    states[query] = {.begin = attention.window == 0 ? 0 : std::max<int64_t>(0, end - attention.window),
+                     .end = end,
+                     .largest = std::numeric_limits<float>::lowest(),
+                     .total = 0};
+  }
+
+  const QueryTile tile = {
+      .states = std::span(states).first(count), .queries = queries, .scores = sums + count * size, .sums = sums};
+  const int64_t end_page = CeilDiv(tile.states.back().end, layout.page_tokens);
+  for (int64_t index = tile.states.front().begin / layout.page_tokens; index < end_page; ++index) {
+    const std::byte* const page =
+        attention.cache.data + attention.pages[sequence.first_page + index] * attention.cache.page_bytes;
+    AttendToPage(layout, page + layout.KeysOffset(task.head), page + layout.ValuesOffset(task.head),
+                 index * layout.page_tokens, tile);
+  }
+
+  for (int64_t query = 0; query < count; ++query) {
+    Scale(std::span(sums + query * size, size), 1 / states[query].total,
+          attention.result + row_of(query) * attention.queries.columns + column_of(query));
+  }
+}
+
+}  // namespace
+
+void CacheLayer::WriteKeys(int64_t slot, std::span<const float> row) const {
+  thread_local std::vector<std::byte> rounded;
+  const int64_t bytes = BytesOf(layout.type);
+  rounded.resize(row.size() * bytes);
+  FromFloats(row, layout.type, rounded.data());
+  std::byte* const page = data + slot / layout.page_tokens * page_bytes;
+  const auto write = bytes == 2 ? WriteColumn<2> : WriteColumn<4>;
+  write(rounded, layout.page_tokens, page + layout.KeysOffset(0) + slot % layout.page_tokens * bytes);
+}
+
+void CacheLayer::WriteValues(int64_t slot, std::span<const float> row) const {
+  std::byte* const page = data + slot / layout.page_tokens * page_bytes;
+  const int64_t offset = slot % layout.page_tokens * layout.head_size * BytesOf(layout.type);
+  for (int64_t head = 0; head < layout.heads; ++head) {
+    FromFloats(row.subspan(head * layout.head_size, layout.head_size), layout.type,
+               page + layout.ValuesOffset(head) + offset);
+  }
+}
+
+absl::Status Attention::Run(int64_t rows, std::span<const ports::SequenceRow> sequences, ThreadPool& pool) const {
+  const int64_t group = query_heads / cache.layout.heads;
+  // A lone token splits its heads among the threads.
+  const int64_t tile_queries = std::clamp<int64_t>(CeilDiv(rows * query_heads, pool.threads()), 1, kMostTileQueries);
+  std::vector<Task> tasks;
+  for (const ports::SequenceRow& sequence : sequences) {
+    if (!Fits(*this, rows, sequence)) {
+      return Invalid("sequence ", &sequence - sequences.data(), " lies outside the job's tokens or the cache's pages");
+    }
+    for (int64_t head = 0; head < cache.layout.heads; ++head) {
+      // The latest queries have the most keys, so they start first.
+      for (int64_t end = sequence.token_count * group; end > 0; end -= tile_queries) {
+        tasks.push_back({&sequence, head, std::max<int64_t>(0, end - tile_queries), end});
+      }
+    }
+  }
+  pool.Run(std::ssize(tasks), [&](int64_t index) { Attend(*this, tasks[index]); });
+  return absl::OkStatus();
+}
+
+}  // namespace vlmc::cpu

@@ -1,0 +1,74 @@
+// What the Highway kernels share. Included once for each target, after hwy/foreach_target.h.
+#if defined(VLMC_CPU_SIMD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef VLMC_CPU_SIMD_INL_H
+#undef VLMC_CPU_SIMD_INL_H
+#else
+#define VLMC_CPU_SIMD_INL_H
+#endif
+
+#include "hwy/contrib/math/math-inl.h"
+#include "hwy/highway.h"
+#include "plan/cpu_layout.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace vlmc::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+inline constexpr FloatTag kFloats;
+inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
+
+template <typename Narrow>
+HWY_INLINE Floats Widen(Narrow values) {
+  if constexpr (hwy::IsSame<hn::TFromV<Narrow>, float>()) {
+    return values;
+  } else {
+    return hn::PromoteTo(kFloats, values);
+  }
+}
+
+template <typename T>
+HWY_INLINE Floats LoadFloats(const T* from) {
+  return Widen(hn::LoadU(hn::Rebind<T, FloatTag>(), from));
+}
+
+// Reads `count` elements at most, and gives zeros for the rest.
+template <typename T>
+HWY_INLINE Floats LoadFloats(const T* from, int64_t count) {
+  return count >= kLanes ? LoadFloats(from) : Widen(hn::LoadN(hn::Rebind<T, FloatTag>(), from, count));
+}
+
+// Rounds to nearest even, and writes `count` elements at most.
+template <typename T>
+HWY_INLINE void StoreFloats(Floats values, T* to, int64_t count) {
+  const hn::Rebind<T, FloatTag> tag;
+  hn::Vec<decltype(tag)> narrow;
+  if constexpr (hwy::IsSame<T, float>()) {
+    narrow = values;
+  } else {
+    narrow = hn::DemoteTo(tag, values);
+  }
+  count >= kLanes ? hn::StoreU(narrow, tag, to) : hn::StoreN(narrow, tag, to, count);
+}
+
+// Highway's Exp is undefined far above the point of overflow, and turns NaN into 0.
+HWY_INLINE Floats Exponential(Floats x) {
+  const Floats overflows = hn::Set(kFloats, 89.0F);
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kFloats, hn::Min(x, overflows)));
+}
+
+// Calls `visit` with a value of the C++ type of a float type.
+template <typename Visit>
+HWY_INLINE auto WithFloatType(Type type, Visit visit) {
+  if (type == Type::kF16) return visit(hwy::float16_t{});
+  if (type == Type::kBf16) return visit(hwy::bfloat16_t{});
+  return visit(0.0F);
+}
+
+}  // namespace vlmc::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
