@@ -20,7 +20,8 @@ target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDA_INCLUDE_DIR})
 
 find_package(MLIR CONFIG REQUIRED)
 # conda-forge's MLIR archives name the 170 MiB shared LLVM, but use only its support library.
-foreach(library IN LISTS MLIR_ALL_LIBS)
+get_property(mlir_libraries GLOBAL PROPERTY MLIR_ALL_LIBS)
+foreach(library IN LISTS mlir_libraries)
   get_target_property(links ${library} INTERFACE_LINK_LIBRARIES)
   if(links)
     list(TRANSFORM links REPLACE "^LLVM$" LLVMSupport)

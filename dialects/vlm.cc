@@ -33,6 +33,13 @@ mlir::RankedTensorType MatrixLike(mlir::Value like, int64_t columns, mlir::Type 
   return mlir::RankedTensorType::get({type.getDimSize(0), columns}, element, type.getEncoding());
 }
 
+std::string NameOf(mlir::Location location) {
+  if (const auto named = location->findInstanceOf<mlir::NameLoc>()) return named.getName().str();
+  std::string text;
+  llvm::raw_string_ostream(text) << location;
+  return text;
+}
+
 bool IsConstant(mlir::Value value) {
   mlir::Operation* op = value.getDefiningOp();
   if (llvm::isa_and_nonnull<CastOp, ConcatOp>(op)) return llvm::all_of(op->getOperands(), IsConstant);

@@ -43,6 +43,9 @@ inline int64_t RowBoundOf(mlir::Value value) {
 // A matrix with the rows of `like`.
 mlir::RankedTensorType MatrixLike(mlir::Value like, int64_t columns, mlir::Type element);
 
+// The checkpoint's name for a layer, or else the location as MLIR prints it.
+std::string NameOf(mlir::Location location);
+
 // Whether the value is a weight, a constant, or a cast or concatenation of those.
 bool IsConstant(mlir::Value value);
 

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/cuda/cuda_backend.h"
+#include "codegen/cuda/tiling.h"
+
+namespace vlmc {
+
+// The device type of a tensor's elements.
+std::string DeviceType(mlir::Type element);
+std::string DeviceType(vlm::KvCacheType cache);
+// An exact literal.
+std::string FloatLiteral(float value);
+
+// Collects one kernel: its arguments, generated types and named constants around a template of codegen/cuda/kernels.
+// Buffers are arguments and never part of the text, so identical layers share a kernel.
+class KernelBuilder {
+ public:
+  // `header` is the template's file without its folder and ending.
+  KernelBuilder(std::string header, StepBuilder& steps) : header_(std::move(header)), steps_(steps) {}
+
+  StepBuilder& steps() { return steps_; }
+
+  // Each returns the expression for a pointer to the buffer.
+  std::string Pointer(mlir::Value buffer, std::string_view pointee);
+  std::string Read(mlir::Value tensor);
+  std::string Write(mlir::Value tensor);
+  std::string RowCount(mlir::Value tensor) { return Pointer(steps_.RowCountOf(tensor), "const int"); }
+  // Passes a 16-bit matrix as a tensor map, and returns its name.
+  std::string Tiled(mlir::Value tensor, int64_t box_rows, int64_t box_columns);
+
+  void Define(std::string_view code) { definitions_.append(code); }
+  // Members of the kernel's `Config`.
+  void Alias(std::string_view name, std::string_view type);
+  void Set(std::string_view name, int64_t value);
+  void Set(std::string_view name, std::string_view expression);
+
+  // Adds the kernel, whose body is `call`, and a step that launches it.
+  void Launch(std::string_view call, const Geometry& geometry, mlir::Operation* origin, KernelSources& kernels);
+
+ private:
+  struct Argument {
+    mlir::Value buffer;
+    std::string pointee;
+  };
+
+  std::string header_;
+  StepBuilder& steps_;
+  std::vector<Argument> arguments_;
+  mlir::Value tiled_buffer_;
+  mlir::DenseI64ArrayAttr tiled_;
+  std::string definitions_;
+  std::string config_;
+};
+
+}  // namespace vlmc

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "codegen/cuda/kernels/numbers.cuh"
+
+namespace vlmc {
+
+// One layer of a page is [keys, values][head][token / 8][column / 8][token % 8][column % 8]. Such 8 x 8 blocks are
+// what `ldmatrix` and `wgmma` read, either way round and at any head size, and a page's first tokens are contiguous.
+template <Half T, int kHeadCount, int kSize, i64 kPageElements>
+struct KvCache {
+  using Element = T;
+  static constexpr int kHeads = kHeadCount;
+  static constexpr int kHeadSize = kSize;
+  static constexpr int kPageTokens = 64;
+  static_assert(kHeadSize % 16 == 0);
+
+  // A head's tokens in a page; `layer` points into page 0, and plane 0 holds keys.
+  template <typename Pointer>
+  static Pointer Tokens(Pointer layer, int page, int plane, int head) {
+    return layer + page * kPageElements + (plane * kHeads + head) * kPageTokens * kHeadSize;
+  }
+
+  static int Offset(int token, int column) {
+    return token / 8 * 8 * kHeadSize + column / 8 * 64 + token % 8 * 8 + column % 8;
+  }
+
+  // `column` counts across all heads.
+  static T* At(T* layer, u32 slot, int plane, u32 column) {
+    return Tokens(layer, slot / kPageTokens, plane, column / kHeadSize) +
+           Offset(slot % kPageTokens, column % kHeadSize);
+  }
+};
+
+}  // namespace vlmc

@@ -1,0 +1,298 @@
+#pragma once
+
+#include "codegen/cuda/kernels/functor.cuh"
+
+namespace vlmc {
+
+// A matmul of many rows, on `wgmma`. The weights are its first operand, so quantized ones are unpacked in registers,
+// and the activation rows are its width, which can be any multiple of 8.
+//
+// Two warpgroups multiply; one warp copies weights and another activations. Blocks loop over output patches of
+// kRows rows by kTiles tiles. A cluster is either kPeers blocks that share their activations by multicast, or kSplits
+// blocks that each take part of the depth for one patch and add their sums in the order of their ranks.
+// The order of a row's sums depends on the configuration, and not on the other rows.
+template <typename Config>
+class Matmul {
+  using Unit = typename Config::Unit;
+  using Epilogue = typename Config::Epilogue;
+  using Wgmma = typename Config::Wgmma;
+  static constexpr int kRows = Config::kRows;
+  static constexpr int kTilesEach = Config::kTilesPerWarp;
+  static constexpr int kStages = Config::kStages;
+  static constexpr int kPeers = Config::kPeers;
+  static constexpr int kSplits = Config::kSplits;
+  static constexpr int kCluster = kPeers * kSplits;
+  static constexpr int kMathWarps = 8;
+  static constexpr int kTiles = kMathWarps * kTilesEach;
+  static constexpr int kTileUnits = CeilDiv(Config::kDepth, Unit::kDepth);
+  static constexpr int kBoxes = Unit::kDepth / 64;
+  static constexpr int kColumnPatches = CeilDiv(Config::kTiles, kTiles* kPeers);
+  static_assert((kPeers == 1 || kSplits == 1) && kRows % (8 * kPeers) == 0 && kSplits <= kTileUnits);
+
+  using Sums = float[kTilesEach][kRows / 2];
+
+  struct Shared {
+    union {
+      struct {
+        u16 activations[kStages][kBoxes][kRows][64];
+        Unit weights[kStages][kTiles];
+      };
+      float4 partial[kSplits > 1 ? kTilesEach : 1][kSplits > 1 ? kRows / 8 : 1][kMathWarps * 32];
+    };
+    Barrier landed[kStages];
+    Barrier drained[kStages];
+  };
+
+  struct Patch {
+    int first_row;
+    int first_tile;
+  };
+
+ public:
+  template <typename Args>
+  static void Run(const Args& args, const TensorMap& activations, const Unit* weights, const int* row_count) {
+    LetNextStepStart();
+    Matmul block(*row_count);
+    if (threadIdx.x == 0) {
+      for (Barrier& landed : block.shared_.landed) landed.Init(2);
+      for (Barrier& drained : block.shared_.drained) drained.Init(2 * kPeers);
+      Barrier::PublishInit();
+      activations.Prefetch();
+    }
+    SyncCluster<kPeers>();
+
+    constexpr bool kTradesRegisters = Config::kThreads == 384;
+    if (block.warp_ >= kMathWarps) {
+      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if (block.warp_ == kMathWarps) block.CopyWeights(weights);
+      if (block.warp_ == kMathWarps + 1) block.CopyActivations(activations);
+      if constexpr (kSplits > 1) SyncCluster<kSplits>();
+    } else {
+      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      block.Compute(args);
+    }
+    // Other blocks may still be using this one's shared memory.
+    if constexpr (kCluster > 1) SyncCluster<kCluster>();
+  }
+
+ private:
+  explicit Matmul(int rows)
+      : shared_(SharedMemory<Shared, Config::kSharedBytes>()),
+        rows_(rows),
+        warp_(Warp()),
+        rank_(Block() % kCluster),
+        first_unit_(rank_ % kSplits * kTileUnits / kSplits),
+        end_unit_((rank_ % kSplits + 1) * kTileUnits / kSplits) {}
+
+  // Blocks that run together take the same weights for different rows, so weights leave memory once.
+  template <typename Visit>
+  void ForEachPatch(Visit&& visit) const {
+    const int row_patches = CeilDiv(rows_, kRows);
+    for (int patch = Block() / kCluster; patch < row_patches * kColumnPatches;
+         patch += static_cast<int>(gridDim.x) / kCluster) {
+      visit(Patch{patch % row_patches * kRows, (patch / row_patches * kPeers + rank_ % kPeers) * kTiles});
+    }
+  }
+
+  template <typename Copy>
+  void ForEachStage(int bytes, Copy&& copy) {
+    RingCursor<kStages> ring;
+    ForEachPatch([&](const Patch& patch) {
+      for (int unit = first_unit_; unit < end_unit_; ++unit, ring.Advance()) {
+        shared_.drained[ring.slot].Wait(ring.parity ^ 1);
+        if (Lane() == 0) shared_.landed[ring.slot].ArriveExpecting(bytes);
+        __syncwarp();
+        copy(patch, unit, ring.slot);
+      }
+    });
+  }
+
+  void CopyWeights(const Unit* weights) {
+    ForEachStage(sizeof(shared_.weights[0]), [&](const Patch& patch, int unit, int stage) {
+      if (Lane() != 0) return;
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        const i64 first = static_cast<i64>(min(patch.first_tile + tile, Config::kTiles - 1)) * kTileUnits;
+        CopyAsync<Config::kWeightReuse>(&shared_.weights[stage][tile], weights + first + unit, sizeof(Unit),
+                                        shared_.landed[stage]);
+      }
+    });
+  }
+
+  void CopyActivations(const TensorMap& activations) {
+    WaitForEarlierSteps();
+    const int row = rank_ % kPeers * (kRows / kPeers);
+    ForEachStage(sizeof(shared_.activations[0]), [&](const Patch& patch, int unit, int stage) {
+      if (Lane() != 0) return;
+#pragma unroll
+      for (int box = 0; box < kBoxes; ++box) {
+        activations.CopyBox<kPeers>(shared_.activations[stage][box][row], (unit * kBoxes + box) * 64,
+                                    patch.first_row + row, shared_.landed[stage]);
+      }
+    });
+  }
+
+  // The warp's tiles in the patch: each `wgmma` spans one tile of each warp of the warpgroup.
+  int TileOf(int each) const { return (warp_ / 4 * kTilesEach + each) * 4 + warp_ % 4; }
+
+  void Release(int stage) {
+    const int member = static_cast<int>(threadIdx.x) % 128;
+    if constexpr (kPeers == 1) {
+      if (member == 0) shared_.drained[stage].Arrive();
+    } else {
+      if (member % 32 == 0 && member / 32 < kPeers) shared_.drained[stage].ArriveAt(member / 32);
+    }
+  }
+
+  SharedOperand Activations(int stage, int step) const {
+    return SharedOperand::Swizzled(shared_.activations[stage][step / 4]) + step % 4 * 32;
+  }
+
+  // Each of these two issues a stage's products, and releases stage `previous` (if any) once that is done.
+  void MultiplyDense(Sums& sums, int stage, int previous) {
+    BeginWgmmas();
+#pragma unroll
+    for (int step = 0; step < 4; ++step) {
+#pragma unroll
+      for (int each = 0; each < kTilesEach; ++each) {
+        const SharedOperand weights = SharedOperand::Swizzled(&shared_.weights[stage][TileOf(each) / 4 * 4]);
+        Wgmma::Multiply(sums[each], weights + step * 32, Activations(stage, step), true);
+      }
+    }
+    CommitWgmmas();
+    WaitForWgmmas<1>();
+    if (previous >= 0) Release(previous);
+  }
+
+  // One batch of operands is unpacked while the one before it is being multiplied.
+  void MultiplyQuantized(Sums& sums, int stage, int previous) {
+    constexpr int kBatchSteps = 4 / kTilesEach;
+    typename Unit::Words words[kTilesEach];
+#pragma unroll
+    for (int each = 0; each < kTilesEach; ++each) words[each].Load(shared_.weights[stage][TileOf(each)]);
+    u32 operands[2][kBatchSteps * kTilesEach][4];
+#pragma unroll
+    for (int batch = 0; batch < 8 / kBatchSteps; ++batch) {
+#pragma unroll
+      for (int index = 0; index < kBatchSteps * kTilesEach; ++index) {
+        const int each = index % kTilesEach;
+        shared_.weights[stage][TileOf(each)].template Dequantize<typename Wgmma::Element>(
+            words[each], batch * kBatchSteps + index / kTilesEach, operands[batch % 2][index]);
+      }
+#pragma unroll
+      for (auto& operand : operands[batch % 2]) Pin(operand);
+      BeginWgmmas();
+#pragma unroll
+      for (int index = 0; index < kBatchSteps * kTilesEach; ++index) {
+        Wgmma::Multiply(sums[index % kTilesEach], operands[batch % 2][index],
+                        Activations(stage, batch * kBatchSteps + index / kTilesEach), true);
+      }
+      CommitWgmmas();
+      WaitForWgmmas<1>();
+      if (batch == 0 && previous >= 0) Release(previous);
+    }
+  }
+
+  template <typename Args>
+  void Compute(const Args& args) {
+    RingCursor<kStages> ring;
+    bool has_patch = false;
+    ForEachPatch([&](const Patch& patch) {
+      Sums sums = {};
+#pragma unroll
+      for (auto& tile : sums) Pin(tile);
+      int previous = -1;
+#pragma unroll 1
+      for (int unit = first_unit_; unit < end_unit_; ++unit, previous = ring.slot, ring.Advance()) {
+        shared_.landed[ring.slot].Wait(ring.parity);
+        if constexpr (Unit::kQuantized) {
+          MultiplyQuantized(sums, ring.slot, previous);
+        } else {
+          MultiplyDense(sums, ring.slot, previous);
+        }
+      }
+      WaitForWgmmas<0>();
+#pragma unroll
+      for (auto& tile : sums) Pin(tile);
+      Release(previous);
+      WaitForEarlierSteps();
+      if constexpr (kSplits == 1) {
+        Finish<kRows / 8>(args, patch, 0, 1, [&](int each, int eight) {
+          const float* sum = &sums[each][4 * eight];
+          return float4{sum[0], sum[1], sum[2], sum[3]};
+        });
+      } else {
+        AddSplits(args, patch, sums);
+      }
+      has_patch = true;
+    });
+    if (kSplits > 1 && !has_patch) SyncCluster<kSplits>();
+  }
+
+  // A split block has one patch at most, so its ring is free to hold the sums. It finishes every kSplits-th eight rows.
+  template <typename Args>
+  void AddSplits(const Args& args, const Patch& patch, const Sums& sums) {
+    SyncThreadsOf<kMathWarps * 32>(1);
+#pragma unroll
+    for (int each = 0; each < kTilesEach; ++each) {
+#pragma unroll
+      for (int eight = 0; eight < kRows / 8; ++eight) {
+        const float* sum = &sums[each][4 * eight];
+        shared_.partial[each][eight][threadIdx.x] = {sum[0], sum[1], sum[2], sum[3]};
+      }
+    }
+    SyncCluster<kSplits>();
+    Finish<CeilDiv(kRows / 8, kSplits)>(args, patch, rank_, kSplits, [&](int each, int eight) {
+      float4 sum = {};
+#pragma unroll
+      for (int rank = 0; rank < kSplits; ++rank) {
+        const float4 part = *PeerPointer(&shared_.partial[each][min(eight, kRows / 8 - 1)][threadIdx.x], rank);
+        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+      }
+      return sum;
+    });
+  }
+
+  // Runs the epilogue on kCount runs of eight rows, loading for a batch of them before storing any.
+  template <int kCount, typename Args, typename SumsOf>
+  void Finish(const Args& args, const Patch& patch, int first_eight, int stride, SumsOf&& sums_of) const {
+    constexpr int kBatch = Min(kCount, kRows * kTilesEach > 256 || Config::kThreads < 384 ? 4 : 8);
+    const int end_row = min(rows_, patch.first_row + kRows);
+#pragma unroll
+    for (int each = 0; each < kTilesEach; ++each) {
+      const int pair = (patch.first_tile + TileOf(each)) * 8 + FragmentRow();
+      InSegment<Epilogue>(pair, [&]<int kSegment>(Int<kSegment>) {
+        const auto row_of = [&](int index) {
+          return patch.first_row + (first_eight + index / 2 * stride) * 8 + 2 * FragmentColumn() + index % 2;
+        };
+#pragma unroll
+        for (int first = 0; first < kCount; first += kBatch) {
+          typename Epilogue::Fetched fetched[2 * kBatch];
+#pragma unroll
+          for (int index = 0; index < 2 * Min(kBatch, kCount - first); ++index) {
+            fetched[index] = FetchAll<Epilogue, kSegment>(args, min(row_of(2 * first + index), end_row - 1), pair);
+          }
+#pragma unroll
+          for (int run = 0; run < Min(kBatch, kCount - first); ++run) {
+            const float4 sum = sums_of(each, first_eight + (first + run) * stride);
+            const int row = row_of(2 * (first + run));
+            if (row < end_row)
+              Epilogue::template Finish<kSegment>(args, row, pair, fetched[2 * run], {sum.x, sum.z}, 0);
+            if (row + 1 < end_row) {
+              Epilogue::template Finish<kSegment>(args, row + 1, pair, fetched[2 * run + 1], {sum.y, sum.w}, 0);
+            }
+          }
+        }
+      });
+    }
+  }
+
+  Shared& shared_;
+  const int rows_;
+  const int warp_;
+  const int rank_;
+  const int first_unit_;
+  const int end_unit_;
+};
+
+}  // namespace vlmc

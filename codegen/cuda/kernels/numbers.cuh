@@ -1,0 +1,123 @@
+#pragma once
+
+// Scalar types and conversions. NVRTC has no standard headers, and CUDA's own would triple its time.
+namespace vlmc {
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using i64 = long long;
+
+struct bf16 {
+  u16 bits;
+};
+struct f16 {
+  u16 bits;
+};
+
+template <typename A, typename B>
+constexpr bool kSame = false;
+template <typename A>
+constexpr bool kSame<A, A> = true;
+
+template <typename T>
+concept Half = kSame<T, bf16> || kSame<T, f16>;
+
+template <int kValue>
+struct Int {
+  static constexpr int value = kValue;
+};
+
+constexpr int CeilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
+constexpr int Min(int a, int b) { return a < b ? a : b; }
+
+inline float Infinity() { return __uint_as_float(0x7F800000); }
+
+inline float ToFloat(float value) { return value; }
+inline float ToFloat(bf16 value) { return __uint_as_float(u32{value.bits} << 16); }
+inline float ToFloat(f16 value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+  return result;
+}
+
+// Rounds to nearest even; `low` goes to the lower address.
+template <Half T>
+u32 Pack(float low, float high) {
+  u32 bits;
+  if constexpr (kSame<T, bf16>) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+// Two values as they were loaded. Converting them is left for later, since a warp stalls at the first use of a load.
+template <typename T>
+struct Loose {
+  T x, y;
+  float2 Floats() const { return {ToFloat(x), ToFloat(y)}; }
+};
+
+// The same for two neighbours that one access can move.
+template <typename T>
+struct Adjacent;
+
+template <>
+struct alignas(8) Adjacent<float> {
+  float2 values;
+  static Adjacent From(float2 values) { return {values}; }
+  float2 Floats() const { return values; }
+};
+
+template <Half T>
+struct Adjacent<T> {
+  u32 bits;
+  static Adjacent From(float2 values) { return {Pack<T>(values.x, values.y)}; }
+  float2 Floats() const { return {ToFloat(T{static_cast<u16>(bits)}), ToFloat(T{static_cast<u16>(bits >> 16)})}; }
+};
+
+template <typename T>
+T FromFloat(float value) {
+  if constexpr (Half<T>) {
+    return T{static_cast<u16>(Pack<T>(value, 0))};
+  } else {
+    return value;
+  }
+}
+
+inline void Unpack(uint4 words, u32* to) {
+  to[0] = words.x;
+  to[1] = words.y;
+  to[2] = words.z;
+  to[3] = words.w;
+}
+
+// (a - b) * c on both halves.
+template <Half T>
+u32 SubtractAndScale(u32 a, u32 b, u32 c) {
+  u32 result;
+  if constexpr (kSame<T, bf16>) {
+    asm("sub.bf16x2 %0, %1, %2;\nmul.bf16x2 %0, %0, %3;" : "=&r"(result) : "r"(a), "r"(b), "r"(c));
+  } else {
+    asm("sub.f16x2 %0, %1, %2;\nmul.f16x2 %0, %0, %3;" : "=&r"(result) : "r"(a), "r"(b), "r"(c));
+  }
+  return result;
+}
+
+// (value & mask) | bits in one instruction; the compiler makes two of it when both are literals.
+inline u32 MaskAndSet(u32 value, u32 mask, u32 bits) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(bits));
+  return result;
+}
+
+inline float Exp2(float value) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
+}  // namespace vlmc

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+
+#include "support/math.h"
+
+// How each kernel template is configured for a problem on sm_90. All of it is pure arithmetic.
+namespace vlmc {
+
+inline constexpr int64_t kSms = 132;
+inline constexpr int64_t kMaxSharedBytes = 227 << 10;
+// The inputs that the matvec kernel can stage.
+inline constexpr int64_t kMatvecRows = 4;
+inline constexpr int64_t kMatvecElements = 40960;
+
+struct Geometry {
+  int64_t blocks;
+  int64_t threads;
+  int64_t shared_bytes;
+  int64_t cluster = 1;
+  int64_t blocks_per_sm = 1;  // What the kernel's registers must allow.
+};
+
+// Packed weights, 16-bit by default; see codegen/cuda/kernels/weights.cuh.
+struct WeightShape {
+  int64_t tiles;
+  int64_t depth;
+  int64_t bits = 16;
+  int64_t unit_depth = 64;
+  int64_t unit_groups = 1;
+  int64_t unit_bytes = 2048;
+
+  int64_t TileUnits() const { return CeilDiv(depth, unit_depth); }
+  int64_t TileBytes() const { return TileUnits() * unit_bytes; }
+};
+
+struct MatvecTiling {
+  Geometry geometry;
+  int64_t rows;
+  int64_t teams;
+
+  int64_t stages;
+  int64_t stages_in_flight;
+};
+inline bool FitsMatvec(int64_t rows, const WeightShape& weights) {
+  return rows <= kMatvecRows && rows * weights.depth <= kMatvecElements;
+}
+MatvecTiling TileMatvec(int64_t rows, const WeightShape& weights);
+
+struct MatmulTiling {
+  Geometry geometry;
+  int64_t rows;
+  int64_t tiles_per_warp;
+  int64_t peers;
+  int64_t splits;
+  int64_t stages;
+};
+MatmulTiling TileMatmul(int64_t rows, const WeightShape& weights);
+
+struct AttentionShape {
+  int64_t tokens;
+  int64_t sequences;
+  int64_t query_heads;
+  int64_t kv_heads;
+  int64_t head_size;
+};
+
+struct AttentionTiling {
+  Geometry geometry;
+  int64_t slots;
+};
+// `mixed` is for jobs that also prefill, where few of the sequences may be decoding.
+AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed);
+AttentionTiling TilePrefillAttention(const AttentionShape& shape);
+
+struct RowwiseTiling {
+  Geometry geometry;
+  int64_t group_pairs;
+  int64_t team_threads;
+};
+// The pairs in a group where no norm decides it.
+inline constexpr int64_t kRowwisePairs = 64;
+RowwiseTiling TileRowwise(int64_t rows, int64_t pairs, int64_t norm_pairs);
+
+Geometry TileSampler(int64_t rows, int64_t vocabulary);
+
+}  // namespace vlmc

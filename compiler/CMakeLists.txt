@@ -1,0 +1,2 @@
+vlmc_library(vlmc_compiler vlmc_passes vlmc_cpu_codegen vlmc_cuda_codegen)
+vlmc_subfolders()

@@ -1,0 +1,1 @@
+vlmc_test(codegen_test vlmc_compiler vlmc_cpu_device vlmc_cuda_device MLIRParser)

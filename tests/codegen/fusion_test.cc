@@ -1,0 +1,43 @@
+// What codegen makes of hand-written IR. None of this needs a GPU.
+#include <gmock/gmock.h>
+
+#include "tests/codegen/harness.h"
+#include "tests/codegen/matmul_cases.h"
+
+namespace vlmc::test {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(FusionTest, AnEpilogueThatNoModelHasRidesInTheMatmulKernel) {
+  const Scratch scratch;
+  ASSERT_EQ(CompileText(HandWrittenEpilogue().Mlir(), kGpu, scratch / "plan"), absl::OkStatus());
+  const auto plan = PlanFile::Open(scratch / "plan");
+  ASSERT_EQ(plan.status(), absl::OkStatus());
+  const auto labels = [](const fb::Entry* entry) {
+    std::vector<std::string> steps;
+    for (const fb::Step* step : *entry->steps()) steps.push_back(step->label()->str());
+    return steps;
+  };
+  const auto& entries = *(*plan)->program().entries();
+  EXPECT_THAT(labels(entries.Get(0)), testing::ElementsAre("neg cast | dequantize matmul | add tanh mul relu max"));
+  EXPECT_THAT(labels(entries.Get(entries.size() - 1)),
+              testing::ElementsAre("neg cast", "dequantize matmul | add tanh mul relu max"));
+}
+
+std::string Refusal(const MatmulCase& test) {
+  const Scratch scratch;
+  const absl::Status status = CompileText(test.Mlir(), kGpu, scratch / "plan");
+  EXPECT_FALSE(std::filesystem::exists(scratch / "plan"));
+  return std::string(status.message());
+}
+
+TEST(FusionTest, ShapesThatNoKernelTakesAreRefused) {
+  EXPECT_THAT(Refusal({.depth = 100, .outputs = 16, .width = 16, .rows = {16}}),
+              HasSubstr("inputs in multiples of 8, and this layer has 100"));
+  EXPECT_THAT(Refusal({.depth = 96, .outputs = 16, .width = 16, .rows = {16}, .bits = 4, .group = 24}),
+              HasSubstr("groups in multiples of 16, and this has 24"));
+}
+
+}  // namespace
+}  // namespace vlmc::test

@@ -1,0 +1,167 @@
+// The matvec, matmul and row-wise kernels against the cpu target in f32.
+#include "plan/ports.h"
+#include "tests/codegen/harness.h"
+#include "tests/codegen/matmul_cases.h"
+
+namespace vlmc::test {
+namespace {
+
+constexpr char kNorm[] = R"(
+  %gain = vlm.weight "gain" : tensor<$Kxbf16>
+  %input = vlm.rms_norm %x, %gain {epsilon = 1.0e-6 : f32} : (tensor<?x$Kxf32>, tensor<$Kxbf16>) -> tensor<?x$Kxf32>)";
+
+constexpr char kPermutedNorm[] = R"(
+  %gain = vlm.weight "gain" : tensor<$Kxf16>
+  %order = vlm.weight "order" : tensor<$Kxi32>
+  %normed = vlm.rms_norm %x, %gain {epsilon = 0.25 : f32} : (tensor<?x$Kxf32>, tensor<$Kxf16>) -> tensor<?x$Kxf32>
+  %input = vlm.permute_columns %normed, %order : (tensor<?x$Kxf32>, tensor<$Kxi32>) -> tensor<?x$Kxf32>)";
+
+constexpr char kSwiGlu[] = R"(
+  %gate = vlm.slice %product {offset = 0} : (tensor<?x$Nxf32>) -> tensor<?x$Wxf32>
+  %up = vlm.slice %product {offset = $W} : (tensor<?x$Nxf32>) -> tensor<?x$Wxf32>
+  %active = vlm.unary silu %gate : (tensor<?x$Wxf32>) -> tensor<?x$Wxf32>
+  %y = vlm.binary mul %active, %up : (tensor<?x$Wxf32>, tensor<?x$Wxf32>) -> tensor<?x$Wxf32>)";
+
+// Any values serve as a table.
+constexpr char kRope[] = R"(
+  %table = vlm.slice %extra {offset = 0} : (tensor<?x$Wxf32>) -> tensor<?x64xf32>
+  %y = vlm.rope %product, %table : (tensor<?x$Nxf32>, tensor<?x64xf32>) -> tensor<?x$Nxf32>)";
+
+constexpr char kHeadNormAndRope[] = R"(
+  %table = vlm.slice %extra {offset = 0} : (tensor<?x$Wxf32>) -> tensor<?x64xf32>
+  %head_gain = vlm.weight "head_gain" : tensor<64xbf16>
+  %heads = vlm.rms_norm %product, %head_gain {epsilon = 1.0e-6 : f32} : (tensor<?x$Nxf32>, tensor<64xbf16>) -> tensor<?x$Nxf32>
+  %y = vlm.rope %heads, %table : (tensor<?x$Nxf32>, tensor<?x64xf32>) -> tensor<?x$Nxf32>)";
+
+std::vector<MatmulCase> Cases() {
+  const std::vector<int> few = {1, 2, 3, 4, 9, 30};
+  const std::vector<int> many = {1, 3, 16, 33, 100, 200, 300, 500, 700, 1100, 1344};
+  return {
+      HandWrittenEpilogue(),
+      {.name = "SmallDenseOddWidth", .depth = 200, .outputs = 101, .width = 101, .rows = few},
+      {.name = "SmallNormRope",
+       .depth = 576,
+       .outputs = 192,
+       .width = 192,
+       .rows = few,
+       .prologue = kNorm,
+       .epilogue = kRope},
+      {.name = "SmallHeadNorm",
+       .depth = 128,
+       .outputs = 192,
+       .width = 192,
+       .rows = {1, 9},
+       .epilogue = kHeadNormAndRope},
+      {.name = "SmallInt4ShortGroup",
+       .depth = 576,
+       .outputs = 600,
+       .width = 300,
+       .rows = few,
+       .bits = 4,
+       .epilogue = kSwiGlu},
+      {.name = "Int4Group16", .depth = 384, .outputs = 256, .width = 256, .rows = few, .bits = 4, .group = 16},
+      {.name = "Int4Group32ActOrder",
+       .depth = 896,
+       .outputs = 256,
+       .width = 256,
+       .rows = few,
+       .bits = 4,
+       .group = 32,
+       .prologue = kPermutedNorm},
+      {.name = "Int4OneGroup",
+       .depth = 712,
+       .outputs = 256,
+       .width = 256,
+       .rows = few,
+       .bits = 4,
+       .group = 712,
+       .scale_type = "f32"},
+      {.name = "Int4InF16",
+       .depth = 1024,
+       .outputs = 256,
+       .width = 256,
+       .rows = few,
+       .bits = 4,
+       .group = 256,
+       .dtype = "f16"},
+      {.name = "Int8Group64",
+       .depth = 640,
+       .outputs = 256,
+       .width = 256,
+       .rows = few,
+       .bits = 8,
+       .group = 64,
+       .scale_type = "bf16"},
+      {.name = "DenseInF16", .depth = 512, .outputs = 256, .width = 256, .rows = few, .dtype = "f16"},
+      {.name = "DenseWide", .depth = 256, .outputs = 70000, .width = 70000, .rows = {1, 4, 20}, .prologue = kNorm},
+      {.name = "DenseDeep", .depth = 18944, .outputs = 400, .width = 400, .rows = {1, 2, 4, 64, 128}},
+      {.name = "Int4Deep", .depth = 18944, .outputs = 2200, .width = 2200, .rows = {1, 2, 4, 64}, .bits = 4},
+      {.name = "DenseManyRows",
+       .depth = 1024,
+       .outputs = 4608,
+       .width = 4608,
+       .rows = many,
+       .prologue = kNorm,
+       .epilogue = kRope},
+      {.name = "Int4ManyRows",
+       .depth = 1024,
+       .outputs = 9000,
+       .width = 4500,
+       .rows = many,
+       .bits = 4,
+       .epilogue = kSwiGlu},
+      {.name = "Int8ManyRows", .depth = 1024, .outputs = 3584, .width = 3584, .rows = {1, 300, 640}, .bits = 8},
+  };
+}
+
+Call CallFor(const MatmulCase& test, int rows, std::mt19937& random) {
+  Call call = {.sizes = {{ports::kNumTokens, rows}}, .output_bytes = {{"y", sizeof(float) * rows * test.width}}};
+  call.Set("x", Noise(static_cast<size_t>(rows) * test.depth, random));
+  call.Set("extra", Noise(static_cast<size_t>(rows) * test.width, random));
+  return call;
+}
+
+class MatmulTest : public GpuTest, public testing::WithParamInterface<MatmulCase> {};
+
+TEST_P(MatmulTest, MatchesTheCpuAndItself) {
+  const MatmulCase& test = GetParam();
+  Runner reference(test.Mlir(), kReference);
+  Runner gpu(test.Mlir(), {.target = "sm_90", .dtype = test.dtype});
+  std::mt19937 random(test.depth);
+  for (const int rows : test.rows) {
+    const Call call = CallFor(test, rows, random);
+    const std::vector<float> result = gpu.Run<float>(call, "y");
+    EXPECT_TRUE(RowsAgree(result, reference.Run<float>(call, "y"), test.width)) << "with " << rows << " rows";
+    EXPECT_TRUE(result == gpu.Run<float>(call, "y")) << "two runs differ with " << rows << " rows";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Kernels, MatmulTest, testing::ValuesIn(Cases()), testing::PrintToStringParamName());
+
+// Real residual streams have channels thousands of times larger than the rest.
+TEST_F(GpuTest, FixedPointInputsSurviveOutliers) {
+  const MatmulCase test = {.depth = 1024, .outputs = 256, .width = 256, .rows = {2}, .bits = 4};
+  std::mt19937 random(test.depth);
+  Call call = CallFor(test, 2, random);
+  std::vector<float> x = Noise(size_t{2} * test.depth, random);
+  x[5] = 0x1p14F;
+  std::fill_n(&x[test.depth], 128, 0.0F);
+  call.Set("x", x);
+  EXPECT_TRUE(RowsAgree(Runner(test.Mlir(), kGpu).Run<float>(call, "y"),
+                        Runner(test.Mlir(), kReference).Run<float>(call, "y"), test.width));
+}
+
+TEST(RowsAgreeTest, NoticesAnotherEpilogueOp) {
+  const MatmulCase test = HandWrittenEpilogue();
+  MatmulCase broken = test;
+  broken.epilogue.replace(broken.epilogue.find("tanh"), 4, "sigmoid");
+  std::mt19937 random(test.depth);
+  const Call call = CallFor(test, 4, random);
+  const std::vector<float> expected = Runner(test.Mlir(), kReference).Run<float>(call, "y");
+  EXPECT_TRUE(
+      RowsAgree(Runner(test.Mlir(), {.target = "cpu", .dtype = "f32"}).Run<float>(call, "y"), expected, test.width));
+  EXPECT_FALSE(RowsAgree(Runner(broken.Mlir(), kReference).Run<float>(call, "y"), expected, test.width));
+}
+
+}  // namespace
+}  // namespace vlmc::test
