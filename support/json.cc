@@ -1,21 +1,113 @@
 #include "support/json.h"
 
-#include <stdexcept>
+#include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "support/status.h"
 
 namespace vlmc {
+namespace {
 
-absl::StatusOr<Json> ParseJson(std::string_view text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxJsonDepth) throw std::length_error(absl::StrCat("nested deeper than ", kMaxJsonDepth, " levels"));
-    return true;
-  };
-  try {
-    return Json::parse(text, limit_depth);
-  } catch (const std::exception& error) {
-    return Invalid("not valid JSON: ", error.what());
+constexpr size_t kExcerptBytes = 200;
+
+// Puts an object together when it closes. The library's own builder searches the object for each key, and copies all
+// that it holds each time that it grows.
+class Builder final : public nlohmann::json_sax<Json> {
+ public:
+  explicit Builder(const JsonLimits& limits) : limits_(limits) {}
+
+  const absl::Status& status() const { return status_; }
+  Json TakeResult() { return std::move(open_.front().values.front()); }
+
+  bool null() override { return Add(nullptr); }
+  bool boolean(bool value) override { return Add(value); }
+  bool number_integer(number_integer_t value) override { return Add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return Add(value); }
+  bool number_float(number_float_t value, const string_t&) override { return Add(value); }
+  bool string(string_t& value) override { return Add(std::move(value)); }
+  bool binary(binary_t& value) override { return Add(std::move(value)); }
+
+  bool start_array(size_t) override { return Open(); }
+  bool end_array() override { return Add(Close().values); }
+
+  bool start_object(size_t) override { return Open(); }
+  bool key(string_t& name) override {
+    std::vector<std::string>& keys = open_.back().keys;
+    keys.push_back(std::move(name));
+    if (keys.size() <= limits_.object_keys) return CountPart();
+    return Fail(Invalid("has an object of over ", limits_.object_keys, " keys"));
   }
+  bool end_object() override {
+    Members members = Close();
+    // The map is a vector of pairs, whose own `emplace_back` does not search.
+    Json::object_t object;
+    object.reserve(members.keys.size());
+    absl::flat_hash_map<std::string_view, Json*> values(members.keys.size());
+    for (size_t index = 0; index < members.keys.size(); ++index) {
+      Json*& value = values[members.keys[index]];
+      if (value == nullptr) value = &object.emplace_back(members.keys[index], nullptr).second;
+      *value = std::move(members.values[index]);
+    }
+    return Add(std::move(object));
+  }
+
+  bool parse_error(size_t, const std::string&, const Json::exception& error) override {
+    return Fail(JsonSyntaxError(error));
+  }
+
+ private:
+  struct Members {
+    std::vector<std::string> keys;
+    Json::array_t values;
+  };
+
+  bool Add(Json value) {
+    open_.back().values.push_back(std::move(value));
+    return true;
+  }
+  bool Open() {
+    if (open_.size() > limits_.depth) return Fail(Invalid("nested deeper than ", limits_.depth, " levels"));
+    open_.emplace_back();
+    return CountPart();
+  }
+  Members Close() {
+    Members members = std::move(open_.back());
+    open_.pop_back();
+    return members;
+  }
+  bool CountPart() {
+    return ++parts_ <= limits_.parts || Fail(Invalid("has over ", limits_.parts, " keys, objects and arrays"));
+  }
+  bool Fail(absl::Status error) {
+    status_ = std::move(error);
+    return false;
+  }
+
+  JsonLimits limits_;
+  absl::Status status_;
+  std::vector<Members> open_ = std::vector<Members>(1);  // The first receives the whole value.
+  size_t parts_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Json> ParseJson(std::string_view text, const JsonLimits& limits) {
+  Builder builder(limits);
+  if (!Json::sax_parse(text, &builder)) return builder.status();
+  return builder.TakeResult();
+}
+
+absl::Status JsonSyntaxError(const Json::exception& error) {
+  // The text starts with an id, "[json.exception.parse_error.101] ", and can end with a token of any length.
+  const std::string_view text = error.what();
+  return Invalid("not valid JSON: ", Excerpt(text.substr(text.find(' ') + 1)));
+}
+
+std::string WriteJson(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string Excerpt(std::string_view text) {
+  return absl::StrCat(text.substr(0, kExcerptBytes), text.size() > kExcerptBytes ? "..." : "");
 }
 
 }  // namespace vlmc

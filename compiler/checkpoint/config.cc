@@ -20,11 +20,8 @@ std::optional<int64_t> AsInteger(const Json& value) {
   return static_cast<int64_t>(number);
 }
 
-std::string Abbreviate(const Json& value) {
-  constexpr size_t kMaxLength = 80;
-  const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true);
-  return text.size() <= kMaxLength ? text : text.substr(0, kMaxLength) + "...";
-}
+// In ASCII, so that look-alike and invisible characters show.
+std::string Abbreviate(const Json& value) { return Excerpt(value.dump(-1, ' ', /*ensure_ascii=*/true)); }
 
 }  // namespace
 

@@ -1,5 +1,9 @@
 #include "compiler/checkpoint/files.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "support/file.h"
 #include "support/log.h"
@@ -16,6 +20,13 @@ constexpr size_t kMaxTextBytes = size_t{256} << 20;
 bool IsPresent(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool StaysInside(std::string_view path) {
+  for (const std::string_view part : absl::StrSplit(path, '/')) {
+    if (part.empty() || part == "." || part == "..") return false;
+  }
+  return std::ranges::none_of(path, absl::ascii_iscntrl);
 }
 
 absl::Status RefuseLfsPointer(const std::filesystem::path& path, std::string_view contents) {

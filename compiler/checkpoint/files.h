@@ -11,6 +11,9 @@ namespace vlmc::checkpoint {
 // True for a broken link too, so that a damaged cache is reported instead of being read as a smaller checkpoint.
 bool IsPresent(const std::filesystem::path& path);
 
+// Whether a relative path names something inside the folder that it is joined to.
+bool StaysInside(std::string_view path);
+
 // An error if `contents` is what a clone without Git LFS leaves in place of a large file.
 absl::Status RefuseLfsPointer(const std::filesystem::path& path, std::string_view contents);
 

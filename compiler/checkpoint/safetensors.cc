@@ -6,31 +6,28 @@
 #include <limits>
 
 #include "compiler/checkpoint/files.h"
-#include "nlohmann/json.hpp"
+#include "support/json.h"
 #include "support/status.h"
 
 namespace vlmc::checkpoint {
 namespace {
 
 namespace fs = std::filesystem;
-using nlohmann::json;
 
-constexpr std::string_view kSingleFile = "model.safetensors";
-constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-std::optional<Shape> SizesAt(const json& entry, std::string_view key) {
+std::optional<Shape> SizesAt(const Json& entry, std::string_view key) {
   const auto list = entry.find(key);
   if (list == entry.end() || !list->is_array()) return std::nullopt;
   Shape sizes;
-  for (const json& size : *list) {
+  for (const Json& size : *list) {
     if (!size.is_number_unsigned() || size.get<uint64_t>() > std::numeric_limits<int64_t>::max()) return std::nullopt;
     sizes.push_back(size.get<int64_t>());
   }
   return sizes;
 }
 
-absl::StatusOr<StoredTensor> ReadEntry(const std::string& name, const json& entry, Bytes data) {
+absl::StatusOr<StoredTensor> ReadEntry(const std::string& name, const Json& entry, Bytes data) {
   const auto dtype = entry.find("dtype");
   std::optional<Shape> shape = SizesAt(entry, "shape");
   const std::optional<Shape> offsets = SizesAt(entry, "data_offsets");
@@ -59,7 +56,7 @@ absl::StatusOr<TensorMap> ReadHeader(Bytes file) {
     return Invalid("is truncated: its header takes ", header_bytes, " bytes, but there are only ", rest.size(),
                    "; download the file again");
   }
-  const json header = json::parse(AsText(rest.first(header_bytes)), nullptr, /*allow_exceptions=*/false);
+  const Json header = ParseJson(AsText(rest.first(header_bytes))).value_or(Json());
   if (!header.is_object()) return Invalid("its header is not a JSON object; download the file again");
   TensorMap tensors;
   for (const auto& [name, entry] : header.items()) {
@@ -70,21 +67,11 @@ absl::StatusOr<TensorMap> ReadHeader(Bytes file) {
 }
 
 absl::StatusOr<TensorMap> ReadIndexed(const fs::path& folder) {
-  const fs::path path = folder / kIndexFile;
-  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
-  const json index = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  const auto weight_map = index.find("weight_map");
-  if (weight_map == index.end() || !weight_map->is_object()) {
-    return Invalid(path.string(), ": expected a JSON object with a weight_map; download the file again");
-  }
+  ASSIGN_OR_RETURN(const ShardIndex index, ReadShardIndex(folder));
   std::map<std::string, TensorMap> shards;
   TensorMap tensors;
-  for (const auto& [name, value] : weight_map->items()) {
-    const fs::path file = fs::path(value.is_string() ? value.get<std::string>() : "").lexically_normal();
-    if (file.empty() || file.is_absolute() || *file.begin() == "..") {
-      return Invalid(path.string(), ": expected the name of a file in that folder for ", name);
-    }
-    const auto [shard, is_new] = shards.try_emplace(file.string());
+  for (const auto& [name, file] : index) {
+    const auto [shard, is_new] = shards.try_emplace(file);
     if (is_new) {
       if (!IsPresent(folder / file)) {
         return Invalid((folder / file).string(), ": is missing, but ", kIndexFile, " lists it; download that shard");
@@ -141,6 +128,26 @@ absl::StatusOr<TensorMap> ReadSafetensors(const fs::path& path) {
     tensor.mapping = mapping;
   }
   return tensors;
+}
+
+absl::StatusOr<ShardIndex> ReadShardIndex(const fs::path& folder) {
+  const fs::path path = folder / kIndexFile;
+  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  const Json root = ParseJson(text).value_or(Json());
+  const auto weight_map = root.find("weight_map");
+  if (weight_map == root.end() || !weight_map->is_object()) {
+    return Invalid(path.string(), ": expected a JSON object with a weight_map; download the file again");
+  }
+  ShardIndex index;
+  for (const auto& [name, value] : weight_map->items()) {
+    std::string file = fs::path(value.is_string() ? value.get<std::string>() : "").lexically_normal();
+    if (!StaysInside(file)) {
+      return Invalid(path.string(), ": expected the name of a file in that folder for ", name, ", but found ",
+                     Excerpt(WriteJson(value)));
+    }
+    index.emplace(name, std::move(file));
+  }
+  return index;
 }
 
 bool HasShards(const fs::path& folder) { return IsPresent(folder / kSingleFile) || IsPresent(folder / kIndexFile); }

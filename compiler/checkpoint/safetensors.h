@@ -11,6 +11,9 @@
 
 namespace vlmc::checkpoint {
 
+inline constexpr char kSingleFile[] = "model.safetensors";
+inline constexpr char kIndexFile[] = "model.safetensors.index.json";
+
 struct StoredTensor {
   std::string file;
   std::string dtype;  // As safetensors spells it.
@@ -23,6 +26,10 @@ using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
 
 // Maps one file. Every tensor's data lies inside it.
 absl::StatusOr<TensorMap> ReadSafetensors(const std::filesystem::path& path);
+
+// The file of each tensor, as a path inside the folder.
+using ShardIndex = std::map<std::string, std::string>;
+absl::StatusOr<ShardIndex> ReadShardIndex(const std::filesystem::path& folder);
 
 // Whether the folder has model.safetensors or an index.
 bool HasShards(const std::filesystem::path& folder);

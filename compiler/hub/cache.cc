@@ -5,15 +5,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "support/file.h"
 #include "support/log.h"
 #include "support/status.h"
@@ -135,13 +132,6 @@ absl::Status ModelCache::Add(const Repository& repository, const std::string& co
   fs::create_directories(link.parent_path(), error);
   fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
   return error ? CacheError(link, error) : absl::OkStatus();
-}
-
-bool StaysInside(std::string_view path) {
-  for (const std::string_view part : absl::StrSplit(path, '/')) {
-    if (part.empty() || part == "." || part == "..") return false;
-  }
-  return std::ranges::none_of(path, absl::ascii_iscntrl);
 }
 
 }  // namespace vlmc

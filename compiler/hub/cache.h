@@ -34,7 +34,4 @@ class ModelCache {
   std::filesystem::path locks_;
 };
 
-// Whether a relative path names something inside the folder that it is joined to.
-bool StaysInside(std::string_view path);
-
 }  // namespace vlmc

@@ -10,10 +10,10 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "compiler/checkpoint/files.h"
+#include "compiler/checkpoint/safetensors.h"
 #include "compiler/hub/cache.h"
 #include "compiler/hub/repository.h"
-#include "nlohmann/json.hpp"
-#include "support/file.h"
 #include "support/log.h"
 #include "support/parallel.h"
 #include "support/status.h"
@@ -22,11 +22,11 @@ namespace vlmc {
 namespace {
 
 namespace fs = std::filesystem;
+using checkpoint::kIndexFile;
+using checkpoint::kSingleFile;
 using Names = std::set<std::string>;
 
 constexpr char kConfig[] = "config.json";
-constexpr char kWeights[] = "model.safetensors";
-constexpr char kIndex[] = "model.safetensors.index.json";
 constexpr std::array kSettingsFiles = {kConfig,
                                        "generation_config.json",
                                        "quantize_config.json",
@@ -42,18 +42,9 @@ bool Exists(const fs::path& path) {
 }
 
 absl::StatusOr<Names> ShardsInIndex(const fs::path& snapshot) {
-  ASSIGN_OR_RETURN(const std::string text, ReadFile(snapshot / kIndex));
-  const auto index = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  const auto map = index.find("weight_map");
-  if (map == index.end() || !map->is_object()) return Invalid(kIndex, ": expected JSON with a weight_map object");
+  ASSIGN_OR_RETURN(const checkpoint::ShardIndex index, checkpoint::ReadShardIndex(snapshot));
   Names shards;
-  for (const auto& entry : *map) {
-    const std::string name = entry.is_string() ? entry.get<std::string>() : "";
-    if (!StaysInside(name)) {
-      return Invalid(kIndex, ": expected the name of a file in the repository, found \"", absl::CEscape(name), "\"");
-    }
-    shards.insert(name);
-  }
+  for (const auto& [tensor, file] : index) shards.insert(file);
   return shards;
 }
 
@@ -63,7 +54,8 @@ absl::StatusOr<fs::path> CachedSnapshot(const ModelCache& cache, const HubReques
   if (!commit) return absl::NotFoundError(absl::StrCat("lacks revision ", request.revision));
   fs::path snapshot = cache.Snapshot(*commit);
   Names needed = {kConfig};
-  if (request.weights && !Exists(snapshot / kWeights)) needed.merge(ShardsInIndex(snapshot).value_or(Names{kWeights}));
+  if (request.weights && !Exists(snapshot / kSingleFile))
+    needed.merge(ShardsInIndex(snapshot).value_or(Names{kSingleFile}));
   for (const std::string& name : needed) {
     if (!Exists(snapshot / name)) return absl::NotFoundError(absl::StrCat("lacks ", name));
   }
@@ -102,15 +94,15 @@ class Fetch {
 
  private:
   absl::StatusOr<Names> WeightFiles() const {
-    if (listing_.files.contains(kWeights)) return Names{kWeights};
-    if (!listing_.files.contains(kIndex)) {
-      return Invalid("has neither ", kWeights, " nor ", kIndex, "; name a model with safetensors weights");
+    if (listing_.files.contains(kSingleFile)) return Names{kSingleFile};
+    if (!listing_.files.contains(kIndexFile)) {
+      return Invalid("has neither ", kSingleFile, " nor ", kIndexFile, "; name a model with safetensors weights");
     }
-    RETURN_IF_ERROR(Download("index", Missing({kIndex})));
+    RETURN_IF_ERROR(Download("index", Missing({kIndexFile})));
     ASSIGN_OR_RETURN(Names shards, ShardsInIndex(snapshot_));
     for (const std::string& shard : shards) {
       if (!listing_.files.contains(shard)) {
-        return Invalid(kIndex, " names ", shard, ", which the repository lacks; try another --revision");
+        return Invalid(kIndexFile, " names ", shard, ", which the repository lacks; try another --revision");
       }
     }
     return shards;
@@ -158,7 +150,7 @@ class Fetch {
 };
 
 absl::StatusOr<fs::path> FetchOrReuse(const HubRequest& request) {
-  if (!StaysInside(request.revision)) {
+  if (!checkpoint::StaysInside(request.revision)) {
     return Invalid("--revision: expected a branch, tag or commit, found \"", absl::CEscape(request.revision), "\"");
   }
   ASSIGN_OR_RETURN(const HubSettings settings, HubSettings::FromEnvironment());
@@ -176,7 +168,7 @@ absl::StatusOr<fs::path> FetchOrReuse(const HubRequest& request) {
     listing = repository.List(request.revision);
     return listing.status();
   };
-  const absl::Status listed = cached.ok() ? list() : WithRetries(list);
+  absl::Status listed = cached.ok() ? list() : WithRetries(list);
   if (listed.ok()) return Fetch(request, repository, cache, *std::move(listing)).Run();
   if (!cached.ok()) return listed;
   Log("Using the cached ", request.id, ": ", listed.message());

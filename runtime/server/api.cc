@@ -10,9 +10,10 @@
 #include "openssl/crypto.h"
 #include "openssl/sha.h"
 #include "runtime/server/api_error.h"
-#include "runtime/server/json_body.h"
 #include "runtime/server/reply_writer.h"
+#include "support/json.h"
 #include "support/log.h"
+#include "support/status.h"
 
 namespace vlmc {
 namespace {
@@ -133,7 +134,7 @@ class Api {
                         {"owned_by", "vlmc"},
                         {"max_model_len", model_.engine->options().memory.context}});
     }
-    exchange->Respond(200, WriteBody({{"object", "list"}, {"data", std::move(models)}}));
+    exchange->Respond(200, WriteJson({{"object", "list"}, {"data", std::move(models)}}));
   }
 
   template <Endpoint kEndpoint>

@@ -34,7 +34,7 @@ constexpr std::string_view kNeutralValues = R"({
 
 absl::Status RefuseUnsupported(FieldReader& fields) {
   for (const char* name : kIgnoredFields) fields.Take(name);
-  static const Json neutral_values = Json::parse(kNeutralValues);
+  static const Json neutral_values = *ParseJson(kNeutralValues);
   for (const auto& [name, neutral] : neutral_values.items()) {
     const Json value = fields.Take(name);
     if (!value.is_null() && std::ranges::find(neutral, value) == neutral.end()) {

@@ -1,7 +1,7 @@
 #include "runtime/server/api_error.h"
 
 #include "runtime/engine/request.h"
-#include "runtime/server/json_body.h"
+#include "support/json.h"
 
 namespace vlmc {
 namespace {
@@ -33,7 +33,7 @@ int HttpStatusOf(const absl::Status& error) {
 
 std::string ErrorBody(int http_status, const absl::Status& error) {
   const std::optional<std::string> field = FieldOf(error);
-  return WriteBody({{"error",
+  return WriteJson({{"error",
                      {{"message", error.message()},
                       {"type", TypeOf(http_status)},
                       {"param", field ? Json(*field) : Json()},

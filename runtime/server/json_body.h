@@ -14,18 +14,12 @@
 
 namespace vlmc {
 
-// Building a Json object is quadratic in its keys, so a body's shape has limits.
-inline constexpr size_t kMaxBodyDepth = 64;
-inline constexpr size_t kMaxObjectKeys = 4096;
-inline constexpr int kMaxBodyParts = 1 << 16;  // Keys, objects and arrays.
+// Handlers and templates look keys up one by one, so a body's shape has limits.
+inline constexpr JsonLimits kBodyLimits = {.depth = 64, .object_keys = 4096, .parts = 1 << 16};
 
 // Parses a request's body, which must be an object.
 absl::StatusOr<Json> ParseBody(std::string_view text);
-// Bytes that are not UTF-8 become U+FFFD.
-std::string WriteBody(const Json& body);
 
-// The start of a client's text, short enough for a message.
-std::string Excerpt(std::string_view text);
 // "must be `wanted`, not" and what it is.
 absl::Status Mismatch(std::string_view wanted, const Json& value);
 

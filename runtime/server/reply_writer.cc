@@ -8,8 +8,8 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
-#include "runtime/server/json_body.h"
 #include "runtime/tokenizer/utf8.h"
+#include "support/json.h"
 
 namespace vlmc {
 namespace {
@@ -53,15 +53,15 @@ std::optional<std::string> ReplyWriter::Add(Output output) {
   choices_[index].outputs.push_back(std::move(output));
   // Without a tokenizer, empty chunks are all that shows the pace of the tokens.
   if (!format_.stream || (!says_something && tokenizer_ != nullptr)) return std::nullopt;
-  return WriteBody(Envelope(Json::array({TakeChoice(index)}), format_.include_usage && format_.continuous_usage));
+  return WriteJson(Envelope(Json::array({TakeChoice(index)}), format_.include_usage && format_.continuous_usage));
 }
 
-std::string ReplyWriter::UsageChunk() const { return WriteBody(Envelope(Json::array(), /*with_usage=*/true)); }
+std::string ReplyWriter::UsageChunk() const { return WriteJson(Envelope(Json::array(), /*with_usage=*/true)); }
 
 std::string ReplyWriter::Body() {
   Json choices = Json::array();
   for (int index = 0; index < std::ssize(choices_); ++index) choices.push_back(TakeChoice(index));
-  return WriteBody(Envelope(std::move(choices), /*with_usage=*/true));
+  return WriteJson(Envelope(std::move(choices), /*with_usage=*/true));
 }
 
 Json ReplyWriter::Envelope(Json choices, bool with_usage) const {

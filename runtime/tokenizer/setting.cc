@@ -1,6 +1,6 @@
 #include "runtime/tokenizer/setting.h"
 
-#include "nlohmann/json.hpp"
+#include "support/json.h"
 #include "support/status.h"
 
 namespace vlmc::tokenization {
@@ -68,9 +68,7 @@ absl::Status Setting::RequireFlag(bool flag, bool if_null) const {
 }
 
 absl::Status Setting::Unsupported(std::string_view supported) const {
-  constexpr size_t kMaxShown = 200;
-  std::string found = IsNull() ? "missing" : value_->dump(-1, ' ', /*ensure_ascii=*/true);
-  if (found.size() > kMaxShown) found.replace(kMaxShown, std::string::npos, "...");
+  const std::string found = IsNull() ? "missing" : Excerpt(value_->dump(-1, ' ', /*ensure_ascii=*/true));
   return Invalid(path_, " is ", found, ", but only ", supported, " is supported");
 }
 

@@ -68,7 +68,7 @@ class Reader final : public nlohmann::json::json_sax_t {
   }
 
   bool parse_error(size_t, const std::string&, const nlohmann::json::exception& error) override {
-    return Fail(Invalid("not valid JSON: ", error.what()));
+    return Fail(JsonSyntaxError(error));
   }
 
  private:

@@ -285,7 +285,7 @@ def test_a_failed_update_leaves_the_earlier_snapshot_in_use(user, hub, files):
 def test_names_from_the_hub_stay_inside_the_cache(user, hub, files):
     for name in ("../../../../../../out.safetensors", str(user.home / "out.safetensors")):
         hub.publish(sharded(files, [name]))
-        assert "expected the name of a file in the repository" in user.fails()
+        assert "expected the name of a file in that folder" in user.fails()
     hub.commits["../../../../../out"], hub.refs["main"] = files, "../../../../../out"
     assert "did not answer with a commit" in user.fails()
     hub.publish(files)

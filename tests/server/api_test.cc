@@ -173,7 +173,7 @@ TEST(Api, RefusesBodiesThatAreNotJsonOrTooCostly) {
   const TestServer server;
   for (const char* body :
        {"", "{", R"({"top_p": NaN})", R"({"top_p": 1e999})", "{\"prompt\": \"\xff\"}", R"(["\ud800"])"}) {
-    ExpectRefusal(server.Complete(body), nullptr, "the body is not valid JSON");
+    ExpectRefusal(server.Complete(body), nullptr, "the body: not valid JSON");
   }
   ExpectRefusal(server.Complete("[]"), nullptr, "must be an object, not an array");
   ExpectRefusal(server.Complete(std::string(100000, '[')), nullptr, "nested deeper than 64");

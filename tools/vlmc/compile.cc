@@ -119,7 +119,7 @@ absl::Status CompileCommand::Run() const {
   }
   if (json) {
     const Json report = {{"model", import_options.name}, {"outputs", outputs}};
-    absl::PrintF("%s\n", report.dump(-1, ' ', false, Json::error_handler_t::replace));
+    absl::PrintF("%s\n", WriteJson(report));
   }
   return absl::OkStatus();
 }

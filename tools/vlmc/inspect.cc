@@ -119,7 +119,7 @@ absl::Status InspectCommand::Run() const {
   ASSIGN_OR_RETURN(const auto file, PlanFile::Open(plan));
   const Json report = Describe(*file);
   if (json) {
-    absl::PrintF("%s\n", report.dump(-1, ' ', false, Json::error_handler_t::replace));
+    absl::PrintF("%s\n", WriteJson(report));
     return absl::OkStatus();
   }
   PrintSummary(report);

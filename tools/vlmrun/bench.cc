@@ -134,7 +134,7 @@ absl::Status Bench(const LoadedModel& model, const BenchOptions& options, Clock:
                          {"prefill_ms", prefill_ms},
                          {"decode_ms", decode_ms},
                          {"decode_steps", steps.size()}};
-    std::puts(report.dump(-1, ' ', false, Json::error_handler_t::replace).c_str());
+    std::puts(WriteJson(report).c_str());
     return absl::OkStatus();
   }
   absl::PrintF("device   %s\n", model.device->Name());
