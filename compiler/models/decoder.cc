@@ -1,5 +1,6 @@
 #include "compiler/models/decoder.h"
 
+#include "plan/limits.h"
 #include "support/status.h"
 
 namespace vlmc::models {
@@ -32,7 +33,7 @@ absl::StatusOr<Decoder> ReadDecoder(const Config& config, const DecoderDefaults&
                                       " columns, where an even number from 2 to ", kMaxHeadSize, " is expected"));
   }
   ASSIGN_OR_RETURN(decoder.max_positions,
-                   config.Integer("max_position_embeddings", {1, kMaxPositions}, defaults.max_positions));
+                   config.Integer("max_position_embeddings", {kMinContext, kMaxPositions}, defaults.max_positions));
   ASSIGN_OR_RETURN(const double epsilon, config.Real("rms_norm_eps", {0, 1}, 1e-6));
   decoder.norm_epsilon = static_cast<float>(epsilon);
   ASSIGN_OR_RETURN(decoder.tied_head, config.Flag("tie_word_embeddings", false));

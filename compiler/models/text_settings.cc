@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/checkpoint/files.h"
+#include "plan/limits.h"
 #include "runtime/jinja/chat_template.h"
 #include "runtime/tokenizer/tokenizer.h"
 #include "support/json.h"
@@ -77,10 +78,11 @@ absl::StatusOr<std::unique_ptr<fb::SamplingDefaultsT>> ReadSampling(const Config
     field = static_cast<float>(value);
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(read("temperature", {0, 1e3}, sampling->temperature));
-  RETURN_IF_ERROR(read("top_p", {1e-30, 1}, sampling->top_p));
+  RETURN_IF_ERROR(read("temperature", {0, kMaxTemperature}, sampling->temperature));
+  RETURN_IF_ERROR(read("top_p", {0, 1}, sampling->top_p));
   RETURN_IF_ERROR(read("min_p", {0, 1}, sampling->min_p));
-  RETURN_IF_ERROR(read("repetition_penalty", {1e-3, 1e3}, sampling->repetition_penalty));
+  RETURN_IF_ERROR(
+      read("repetition_penalty", {kMinRepetitionPenalty, kMaxRepetitionPenalty}, sampling->repetition_penalty));
   ASSIGN_OR_RETURN(const int64_t top_k, generation.Integer("top_k", {-1, INT32_MAX}, 0));
   sampling->top_k = std::max(0, static_cast<int32_t>(top_k));
   return sampling;

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "absl/strings/cord.h"
+#include "plan/limits.h"
 #include "plan/sampling.h"
 #include "support/status.h"
 
@@ -32,7 +33,8 @@ absl::Status CheckSampling(const SamplingSettings& sampling, int vocab_size) {
   RETURN_IF_ERROR(CheckRange("top_p", sampling.top_p, 0.F, 1.F));
   RETURN_IF_ERROR(CheckRange("top_k", sampling.top_k, -1, std::numeric_limits<int>::max()));
   RETURN_IF_ERROR(CheckRange("min_p", sampling.min_p, 0.F, 1.F));
-  RETURN_IF_ERROR(CheckRange("repetition_penalty", sampling.repetition_penalty, 0.01F, 100.F));
+  RETURN_IF_ERROR(
+      CheckRange("repetition_penalty", sampling.repetition_penalty, kMinRepetitionPenalty, kMaxRepetitionPenalty));
   RETURN_IF_ERROR(CheckRange("presence_penalty", sampling.presence_penalty, -2.F, 2.F));
   RETURN_IF_ERROR(CheckRange("frequency_penalty", sampling.frequency_penalty, -2.F, 2.F));
   for (const auto& [token, bias] : sampling.logit_bias) {

@@ -11,7 +11,6 @@
 
 namespace vlmc {
 
-inline constexpr float kMaxTemperature = 100;
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr size_t kMaxStopTokens = 1024;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 
+#include "plan/limits.h"
 #include "plan/plan_file.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -58,7 +59,7 @@ absl::StatusOr<StepRunner> StepRunner::Create(const fb::Program& program, Device
       .adjustments = sample[kAdjustments],
       .page_tokens = static_cast<int>(program.page_tokens())};
   if (std::min({limits.sequences, limits.query_tokens, limits.page_tokens, text->vocab_size()}) < 1 ||
-      text->max_model_len() < 2 || program.page_bytes() == 0 || limits.adjustments < text->vocab_size() ||
+      text->max_model_len() < kMinContext || program.page_bytes() == 0 || limits.adjustments < text->vocab_size() ||
       limits.pages < CeilDiv(text->max_model_len(), limits.page_tokens)) {
     return Invalid("the plan's limits leave no room for a sequence; compile it again");
   }

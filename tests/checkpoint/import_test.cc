@@ -277,6 +277,11 @@ TEST_F(Import, ReadsSamplingDefaults) {
   EXPECT_EQ(sampling.top_p, 1);
   folder_.Write("generation_config.json", R"({"top_p": 1.5})");
   EXPECT_THAT(ErrorOf(Run()), HasSubstr("generation_config.json: top_p is 1.5"));
+  // vlmrun would refuse every request that left these defaults alone.
+  folder_.Write("generation_config.json", R"({"temperature": 101})");
+  EXPECT_THAT(ErrorOf(Run()), HasSubstr("temperature is 101, but a number from 0 to 100 is expected"));
+  folder_.Write("generation_config.json", R"({"repetition_penalty": 0.005})");
+  EXPECT_THAT(ErrorOf(Run()), HasSubstr("repetition_penalty is 0.005, but a number from 0.01 to 100 is expected"));
 }
 
 TEST_F(Import, ReadsFilesSavedOnWindows) {

@@ -1,0 +1,11 @@
+#pragma once
+
+// What vlmrun accepts, and so what vlmc may write into a plan.
+namespace vlmc {
+
+inline constexpr int kMinContext = 2;  // A token of prompt and a token of output.
+inline constexpr float kMaxTemperature = 100;
+inline constexpr float kMinRepetitionPenalty = 0.01F;
+inline constexpr float kMaxRepetitionPenalty = 100;
+
+}  // namespace vlmc
