@@ -13,6 +13,8 @@ namespace {
 constexpr uint64_t kMaxBytes = uint64_t{1} << 44;
 constexpr uint32_t kMaxPorts = 1 << 16;
 
+constexpr char kMakeOne[] = "; make a plan with `vlmc compile MODEL -o model.plan`";
+
 absl::Status Damaged(std::string_view what) {
   return absl::DataLossError(absl::StrCat("the plan is damaged (", what, "); copy or compile it again"));
 }
@@ -100,7 +102,12 @@ absl::Status CheckMeaning(const PlanHeader& header, const fb::Program& program) 
 absl::StatusOr<std::unique_ptr<PlanFile>> PlanFile::Open(const std::filesystem::path& path) {
   std::unique_ptr<PlanFile> plan(new PlanFile);
   plan->path_ = path.string();
-  ASSIGN_OR_RETURN(plan->file_, MappedFile::Open(path));
+  absl::StatusOr<std::unique_ptr<MappedFile>> file = MappedFile::Open(path);
+  // Other servers take a hub id or a checkpoint folder here.
+  if (absl::IsNotFound(file.status()) || absl::IsInvalidArgument(file.status())) {
+    return Invalid(file.status().message(), kMakeOne);
+  }
+  ASSIGN_OR_RETURN(plan->file_, std::move(file));
   RETURN_IF_ERROR(InContext(plan->path_, plan->ReadProgram()));
   return plan;
 }
@@ -108,7 +115,7 @@ absl::StatusOr<std::unique_ptr<PlanFile>> PlanFile::Open(const std::filesystem::
 absl::Status PlanFile::ReadProgram() {
   const Bytes bytes = file_->bytes();
   if (!AsText(bytes).starts_with(std::string_view(kPlanMagic.data(), kPlanMagic.size()))) {
-    return Invalid("this is not a plan; make one with `vlmc compile MODEL -o model.plan`");
+    return Invalid("this is not a plan", kMakeOne);
   }
   if (bytes.size() < sizeof header_) return Damaged("it is cut short inside its header");
   std::memcpy(&header_, bytes.data(), sizeof header_);

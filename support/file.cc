@@ -12,10 +12,13 @@
 #include <cstdio>
 
 #include "absl/cleanup/cleanup.h"
+#include "support/log.h"
 #include "support/status.h"
 
 namespace vlmc {
 namespace {
+
+constexpr size_t kMaxReadBytes = size_t{256} << 20;
 
 absl::Status SystemError(std::string_view action, const std::filesystem::path& path) {
   const int cause = errno;
@@ -37,6 +40,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
   while (!std::feof(file.get())) {
     const size_t size = std::fread(block.data(), 1, block.size(), file.get());
     if (std::ferror(file.get())) return SystemError("read", path);
+    if (text.size() + size > kMaxReadBytes) {
+      return Invalid(path.string(), ": is larger than the limit of ", HumanBytes(kMaxReadBytes));
+    }
     text.append(block.data(), size);
   }
   return text;
@@ -74,7 +80,8 @@ absl::Status MappedFile::ReadAt(uint64_t offset, std::span<std::byte> out) const
 
 absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(const std::filesystem::path& path) {
   std::error_code ignored;  // `open` reports a folder that could not be made.
-  if (std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored)) {
+  if (!path.has_filename() ||
+      (std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored))) {
     return Invalid(path.string(), ": is not a regular file; name a file to write");
   }
   std::filesystem::create_directories(path.parent_path(), ignored);

@@ -17,7 +17,7 @@ using Bytes = std::span<const std::byte>;
 inline Bytes AsBytes(std::string_view text) { return std::as_bytes(std::span(text)); }
 inline std::string_view AsText(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
-// Reads a whole file or pipe.
+// Reads a whole file or pipe, of up to 256 MiB.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
 // A read-only mapping of a whole file.

@@ -65,7 +65,7 @@ def test_version_and_help(vlmc):
         ("compile . -o a.plan --target sm_90 --dtype f32", "--dtype f32 is for --target cpu"),
         ("compile . -o a.plan --target cpu --emit ptx", "--target cpu has no CUDA or PTX"),
         ("compile . -o a.plan --dtype f8", "--dtype: f8 not in"),
-        ("compile . -o a.plan --max-model-len 0", "--max-model-len: Value 0 not in range"),
+        ("compile . -o a.plan --max-model-len 1", "--max-model-len: Value 1 not in range"),
         ("compile . -o a.plan --max-num-seqs many", "--max-num-seqs"),
         ("compile . -o a.plan --revision v1", "--revision is for a hub id"),
     ],

@@ -1,7 +1,9 @@
 """The `vlmrun` command: its modes, exit codes and refusals."""
 
 import json
+import os
 import re
+import shlex
 import shutil
 import signal
 import socket
@@ -25,10 +27,8 @@ def vlmrun(bin_dir):
     return run
 
 
-@pytest.fixture(scope="module")
-def dummy_plan(bin_dir, tmp_path_factory):
+def compile_dummy(bin_dir, folder, target):
     """Small, with no tokenizer and no template."""
-    folder = tmp_path_factory.mktemp("dummy")
     config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
@@ -40,9 +40,27 @@ def dummy_plan(bin_dir, tmp_path_factory):
         "max_position_embeddings": 256,
     }
     (folder / "config.json").write_text(json.dumps(config))
-    flags = ["--target", "cpu", "--load-format", "dummy", "--max-num-seqs", "8", "--max-num-batched-tokens", "32"]
+    flags = ["--target", target, "--load-format", "dummy", "--max-num-seqs", "8", "--max-num-batched-tokens", "32"]
     subprocess.run([bin_dir / "vlmc", "compile", folder, "-o", folder / "dummy.plan", *flags], check=True)
     return folder / "dummy.plan"
+
+
+@pytest.fixture(scope="module")
+def dummy_plan(bin_dir, tmp_path_factory):
+    return compile_dummy(bin_dir, tmp_path_factory.mktemp("cpu"), "cpu")
+
+
+@pytest.fixture(scope="module")
+def gpu_plan(bin_dir, tmp_path_factory):
+    return compile_dummy(bin_dir, tmp_path_factory.mktemp("sm_90"), "sm_90")
+
+
+def expect_refusal(vlmrun, plan, message, **variables):
+    """One line and nothing else, whether it checks or serves."""
+    for mode in (["--check"], ["--port", 0]):
+        result = vlmrun(plan, *mode, status=1, env=os.environ | variables)
+        assert re.fullmatch(f"vlmrun: {message}\n", result.stderr)
+        assert not result.stdout
 
 
 def test_version(vlmrun):
@@ -58,11 +76,12 @@ def test_version(vlmrun):
         ("a.plan --max-tokens 5", "need --prompt"),
         ("a.plan --port 70000", "--port"),
         ("a.plan --gpu_memory_utilization nan", "must be from 0 to 1"),
+        ("a.plan --api-key ''", "--api-key: must not be empty"),
         ("a.plan --no-such-flag", "not expected"),
     ],
 )
 def test_bad_usage(vlmrun, arguments, message):
-    assert message in vlmrun(*arguments.split(), status=2).stderr
+    assert re.fullmatch(f"vlmrun: .*{message}.*; see --help\n", vlmrun(*shlex.split(arguments), status=2).stderr)
 
 
 def test_prompt_and_prompt_file(vlmrun, smollm_plan, tmp_path):
@@ -73,7 +92,29 @@ def test_prompt_and_prompt_file(vlmrun, smollm_plan, tmp_path):
     assert vlmrun(smollm_plan, "--prompt-file", tmp_path / "question", *GREEDY).stdout == result.stdout
     assert "absent" in vlmrun(smollm_plan, "--prompt-file", tmp_path / "absent", status=1).stderr
     (tmp_path / "question").write_bytes(b"caf\xe9")
-    assert "UTF-8" in vlmrun(smollm_plan, "--prompt-file", tmp_path / "question", status=1).stderr
+    assert "question: is not UTF-8" in vlmrun(smollm_plan, "--prompt-file", tmp_path / "question", status=1).stderr
+
+
+def test_text_from_windows_gives_the_same_tokens(vlmrun, smollm_plan, tmp_path):
+    def count_tokens(*mode, **options):
+        refusal = vlmrun(smollm_plan, *mode, "--max-tokens", 9000, status=1, **options).stderr
+        return re.search(r"the prompt has (\d+)", refusal)[1]
+
+    (tmp_path / "question").write_bytes("\ufeffOne\r\ntwo\r\nthree".encode())
+    assert count_tokens("--prompt-file", tmp_path / "question") == count_tokens("--prompt", "One\ntwo\nthree")
+    assert count_tokens("--chat", input="\ufeff\r\nOne\r\n", encoding="utf-8") == count_tokens("--prompt", "One")
+
+
+def test_an_empty_prompt_does_not_start_a_server(vlmrun, dummy_plan):
+    assert "no tokenizer" in vlmrun(dummy_plan, "--port", 0, "--prompt", "", status=1).stderr
+    assert "cannot open" in vlmrun(dummy_plan, "--port", 0, "--prompt-file", "", status=1).stderr
+
+
+def test_a_result_that_cannot_be_written_is_a_failure(bin_dir, dummy_plan):
+    for program, *arguments in (["vlmrun", dummy_plan, "--check"], ["vlmc", "inspect", dummy_plan]):
+        with open("/dev/full", "w") as full:
+            result = subprocess.run([bin_dir / program, *arguments], stdout=full, stderr=subprocess.PIPE, text=True)
+        assert (result.returncode, result.stderr.splitlines()[-1]) == (1, f"{program}: cannot write to stdout")
 
 
 def test_seed(vlmrun, smollm_plan):
@@ -107,10 +148,7 @@ def test_a_damaged_plan_is_refused(vlmrun, dummy_plan, tmp_path, offset, message
     content[offset] ^= 1
     damaged = tmp_path / "damaged.plan"
     damaged.write_bytes(content)
-    for mode in (["--check"], ["--port", 0]):
-        result = vlmrun(damaged, *mode, status=1)
-        assert re.fullmatch(f"vlmrun: {damaged}: .*{message}.*\n", result.stderr)
-        assert not result.stdout
+    expect_refusal(vlmrun, damaged, f"{damaged}: .*{message}.*")
 
 
 def test_a_cut_or_missing_plan_is_refused(vlmrun, dummy_plan, tmp_path):
@@ -126,6 +164,32 @@ def test_too_little_memory(vlmrun, smollm_plan):
     assert "Context: 192 tokens, the most that fits of the model's 8192" in vlmrun(*small).stderr
     assert "or pass --max-model-len 192" in vlmrun(*small, "--max-model-len", 193, status=1).stderr
     assert "compiled for at most 8192" in vlmrun(*small, "--max-model-len", 9000, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"STAND_IN_CUDA_VERSION": "12080"}, "CUDA 13.0 and this one is for CUDA 12.8; upgrade the NVIDIA driver"),
+        ({"STAND_IN_SM": "86"}, r"built for sm_90 and this GPU \(Stand-in\) is sm_86; compile it again"),
+        ({"STAND_IN_GPUS": "0"}, "no GPU is usable .* --target cpu"),
+        ({"STAND_IN_FREE_MIB": "100"}, r"too little memory: the weights and buffers take \d+ bytes .*; free .* more"),
+    ],
+    ids=["old driver", "another GPU", "no GPU", "little memory"],
+)
+def test_a_host_that_cannot_run_a_gpu_plan(vlmrun, bin_dir, gpu_plan, setting, message):
+    driver = str(bin_dir.parent / "stand_in_driver")
+    expect_refusal(vlmrun, gpu_plan, f"{gpu_plan}.*{message}.*", LD_LIBRARY_PATH=driver, **setting)
+
+
+def test_a_host_that_can_goes_on_to_load_it(vlmrun, bin_dir, gpu_plan):
+    driver = str(bin_dir.parent / "stand_in_driver")
+    expect_refusal(vlmrun, gpu_plan, ".* failed: the stand-in runs nothing", LD_LIBRARY_PATH=driver)
+
+
+def test_a_host_with_no_driver(vlmrun, gpu_plan, tmp_path):
+    (tmp_path / "libcuda.so.1").touch()  # Cannot be loaded, and hides any real one.
+    message = f"{gpu_plan} cannot run here: this host has no NVIDIA driver .* --target cpu"
+    expect_refusal(vlmrun, gpu_plan, message, LD_LIBRARY_PATH=str(tmp_path))
 
 
 def test_bench(vlmrun, dummy_plan):

@@ -2,17 +2,18 @@
 #include <limits>
 
 #include "CLI/CLI.hpp"
-#include "support/log.h"
+#include "plan/limits.h"
+#include "tools/exit_code.h"
 #include "tools/vlmc/commands.h"
 
 namespace vlmc {
 namespace {
 
-constexpr int kFailure = 1;
-constexpr int kBadUsage = 2;
+constexpr char kProgram[] = "vlmc";
+
+CLI::Validator AtLeast(int least) { return CLI::Range(least, std::numeric_limits<int>::max()).description(""); }
 
 CLI::App* AddCompile(CLI::App& app, CompileCommand& command) {
-  const CLI::Validator count = CLI::Range(1, std::numeric_limits<int32_t>::max()).description("");
   CLI::App* flags = app.add_subcommand("compile", "Compile a checkpoint to a plan");
   flags->add_option("MODEL", command.model, "A checkpoint folder or a hub id (ORG/NAME)")->required();
   flags->add_option("-o,--output", command.output, "The file to write; {target} stands for the target")->required();
@@ -22,13 +23,13 @@ CLI::App* AddCompile(CLI::App& app, CompileCommand& command) {
   flags->add_option("--dtype", command.dtype, "The type of activations and the KV cache")
       ->check(CLI::IsMember({"auto", "bf16", "f16", "f32"}));
   flags->add_option("--max-model-len", command.max_model_len, "The context in tokens (default: the model's)")
-      ->check(count);
+      ->check(AtLeast(kMinContext));
   flags->add_option("--max-num-seqs", command.max_num_seqs, "The most sequences in a step (default: 256)")
-      ->check(count);
+      ->check(AtLeast(1));
   flags
       ->add_option("--max-num-batched-tokens", command.max_num_batched_tokens,
                    "The most tokens in a step (default: 2048)")
-      ->check(count);
+      ->check(AtLeast(1));
   flags->add_option("--revision", command.revision, "The hub branch, tag or commit (default: main)");
   flags->add_option("--load-format", command.load_format, "dummy makes random weights from config.json alone")
       ->check(CLI::IsMember({"auto", "dummy"}));
@@ -44,13 +45,8 @@ void AddInspect(CLI::App& app, InspectCommand& command) {
   flags->add_flag("--json", command.json, "Report as JSON");
 }
 
-int Fail(int code, std::string_view message) {
-  Log("vlmc: ", message);
-  return code;
-}
-
 int Main(int argc, char** argv) {
-  CLI::App app("Compiles a language model ahead of time to a plan that vlmrun serves.", "vlmc");
+  CLI::App app("Compiles a language model ahead of time to a plan that vlmrun serves.", kProgram);
   app.set_version_flag("--version", "vlmc " VLMC_VERSION);
   app.require_subcommand(0, 1);
   CompileCommand compile;
@@ -62,14 +58,13 @@ int Main(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return Fail(kBadUsage, absl::StrCat(error.what(), "; see --help"));
+    return ExitForBadUsage(kProgram, error.what());
   }
-  if (app.get_subcommands().empty()) return Fail(kBadUsage, "expected compile or inspect; see --help");
+  if (app.get_subcommands().empty()) return ExitForBadUsage(kProgram, "expected compile or inspect");
   if (compile_flags->parsed()) {
-    if (const absl::Status usage = compile.CheckUsage(); !usage.ok()) return Fail(kBadUsage, usage.message());
+    if (const absl::Status usage = compile.CheckUsage(); !usage.ok()) return ExitForBadUsage(kProgram, usage.message());
   }
-  const absl::Status status = compile_flags->parsed() ? compile.Run() : inspect.Run();
-  return status.ok() ? 0 : Fail(kFailure, status.message());
+  return ExitFor(kProgram, compile_flags->parsed() ? compile.Run() : inspect.Run());
 }
 
 }  // namespace
@@ -79,6 +74,6 @@ int main(int argc, char** argv) {
   try {
     return vlmc::Main(argc, argv);
   } catch (const std::exception& error) {
-    return vlmc::Fail(vlmc::kFailure, error.what());
+    return vlmc::ExitFor(vlmc::kProgram, absl::InternalError(error.what()));
   }
 }

@@ -5,11 +5,12 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "plan/limits.h"
+#include "tools/exit_code.h"
 
 namespace vlmc {
 namespace {
 
-constexpr int kBadUsage = 2;
 constexpr int kMaxThreads = 1024;
 
 CLI::Validator AtLeast(int least) { return CLI::Range(least, std::numeric_limits<int>::max()).description(""); }
@@ -24,11 +25,16 @@ CLI::Validator Between(double least, double most) {
   return {check, ""};
 }
 
+// CLI11 would leave an optional empty for empty text, and vlmrun would then serve.
+CLI::Option* AddText(CLI::App& app, const char* name, std::optional<std::string>& value, const char* description) {
+  return app.add_option_function<std::string>(name, [&value](const std::string& text) { value = text; }, description);
+}
+
 void AddLoadFlags(CLI::App& app, LoadOptions& load) {
   app.option_defaults()->group("Loading");
   app.add_option("--max-model-len", load.memory.max_model_len,
                  "Most tokens in a sequence (default: the plan's, or the most that fit)")
-      ->check(AtLeast(2));
+      ->check(AtLeast(kMinContext));
   app.add_option("--max-num-seqs", load.max_sequences, "Most sequences in a step (default: the plan's)")
       ->check(AtLeast(1));
   app.add_option("--kv-cache-memory-bytes", load.memory.kv_cache_memory_bytes, "Cap on the KV cache, such as 4G")
@@ -46,7 +52,10 @@ void AddServingFlags(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Serving (the default)");
   app.add_option("--host", flags.host, "Address to listen on")->capture_default_str();
   app.add_option("--port", flags.port, "Port to listen on; 0 takes any free one")->capture_default_str();
-  app.add_option("--api-key", flags.api_key, "Bearer token that requests must carry")->envname("VLMRUN_API_KEY");
+  // `--api-key "$KEY"` with the variable unset must not open the server to all.
+  app.add_option("--api-key", flags.api_key, "Bearer token that requests must carry")
+      ->envname("VLMRUN_API_KEY")
+      ->check([](const std::string& key) { return std::string(key.empty() ? "must not be empty" : ""); });
   app.add_option("--served-model-name", flags.served_model_names,
                  "Names of the model in the API (default: the plan's)");
 }
@@ -55,8 +64,8 @@ void AddOtherModes(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Instead of serving");
   CLI::Option* bench = app.add_flag("--bench", flags.bench, "Time prefill and decode on random tokens");
   const std::vector<CLI::Option*> modes = {
-      app.add_option("--prompt", flags.prompt, "Answer this text"),
-      app.add_option("--prompt-file", flags.prompt_file, "Answer the text in this file"),
+      AddText(app, "--prompt", flags.prompt, "Answer this text"),
+      AddText(app, "--prompt-file", flags.prompt_file, "Answer the text in this file"),
       app.add_flag("--chat", flags.chat, "Talk, one line a turn"),
       app.add_flag("--check", flags.check, "Verify the plan and that this host can run it"), bench};
   for (size_t first = 0; first < modes.size(); ++first) {
@@ -92,7 +101,7 @@ std::vector<std::string> Arguments(const CLI::App& app, int argc, char** argv) {
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
-  CLI::App app("Runs a plan from vlmc. By default, serves the OpenAI API.", "vlmrun");
+  CLI::App app("Runs a plan from vlmc. By default, serves the OpenAI API.", kProgram);
   app.set_version_flag("--version", "vlmrun " VLMC_VERSION);
   app.add_option("plan", flags.plan, "The file from `vlmc compile`")->required();
   AddServingFlags(app, flags);
@@ -105,8 +114,10 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
         throw CLI::ValidationError("--max-tokens, --temperature and --seed need --prompt, --prompt-file or --chat");
       }
     }
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kBadUsage;
+    return ExitForBadUsage(kProgram, error.what());
   }
   flags.bench_options.temperature = flags.reply.temperature.value_or(0);
   return flags;

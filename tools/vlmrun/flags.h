@@ -12,6 +12,8 @@
 
 namespace vlmc {
 
+inline constexpr char kProgram[] = "vlmrun";
+
 struct Flags {
   std::string plan;
   LoadOptions load;

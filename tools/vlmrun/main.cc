@@ -3,8 +3,8 @@
 #include <exception>
 
 #include "runtime/server/api.h"
-#include "support/log.h"
 #include "support/status.h"
+#include "tools/exit_code.h"
 #include "tools/vlmrun/flags.h"
 
 namespace vlmc {
@@ -31,7 +31,7 @@ absl::Status Run(Flags flags) {
   if (!flags.prompt && !flags.prompt_file && !flags.chat && !flags.bench && !flags.check) return LoadAndServe(flags);
   const auto started = std::chrono::steady_clock::now();
   if (flags.prompt_file) {
-    ASSIGN_OR_RETURN(flags.prompt, ReadFile(*flags.prompt_file));
+    ASSIGN_OR_RETURN(flags.prompt, ReadPrompt(*flags.prompt_file));
   }
   // The KV cache need not hold more sequences than will run.
   flags.load.max_sequences = flags.bench_options.batch_size;
@@ -48,10 +48,7 @@ absl::Status Run(Flags flags) {
 int main(int argc, char** argv) try {
   const std::variant<vlmc::Flags, int> flags = vlmc::ParseFlags(argc, argv);
   if (const int* exit_code = std::get_if<int>(&flags)) return *exit_code;
-  const absl::Status status = vlmc::Run(std::get<vlmc::Flags>(flags));
-  if (!status.ok()) vlmc::Log("vlmrun: ", status.message());
-  return status.ok() ? 0 : 1;
+  return vlmc::ExitFor(vlmc::kProgram, vlmc::Run(std::get<vlmc::Flags>(flags)));
 } catch (const std::exception& error) {
-  vlmc::Log("vlmrun: ", error.what());
-  return 1;
+  return vlmc::ExitFor(vlmc::kProgram, absl::InternalError(error.what()));
 }

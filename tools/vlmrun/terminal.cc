@@ -5,10 +5,19 @@
 #include <iostream>
 #include <utility>
 
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "runtime/tokenizer/utf8.h"
+#include "support/file.h"
 #include "support/status.h"
 
 namespace vlmc {
 namespace {
+
+// Less what Windows adds to text, which would change the tokens.
+std::string AsTyped(std::string_view text) {
+  return absl::StrReplaceAll(absl::StripPrefix(text, "\xEF\xBB\xBF"), {{"\r\n", "\n"}});
+}
 
 // Prints the reply as it comes, and returns it.
 absl::StatusOr<std::string> StreamReply(const LoadedModel& model, Request request, const ReplyOptions& options) {
@@ -37,6 +46,12 @@ absl::Status TakeTurn(const LoadedModel& model, Json& messages, const std::strin
 
 }  // namespace
 
+absl::StatusOr<std::string> ReadPrompt(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(path));
+  if (tokenization::ScanUtf8(text).broken != 0) return Invalid(path, ": is not UTF-8 text; save it as UTF-8");
+  return AsTyped(text);
+}
+
 absl::Status AnswerPrompt(const LoadedModel& model, const std::string& prompt, const ReplyOptions& options) {
   if (!absl::IsNotFound(model.prompter.chat_status())) {
     Json messages = Json::array();
@@ -53,6 +68,7 @@ absl::Status Chat(const LoadedModel& model, const ReplyOptions& options) {
     if (isatty(STDIN_FILENO) != 0) std::cerr << "> ";
     std::string line;
     if (!std::getline(std::cin, line)) return absl::OkStatus();
+    line = AsTyped(absl::StripSuffix(line, "\r"));
     if (!line.empty()) RETURN_IF_ERROR(TakeTurn(model, messages, line, options));
   }
 }

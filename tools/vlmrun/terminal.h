@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "runtime/engine/loaded_model.h"
 
 namespace vlmc {
@@ -14,6 +14,8 @@ struct ReplyOptions {
   std::optional<float> temperature;
   std::optional<uint64_t> seed;
 };
+
+absl::StatusOr<std::string> ReadPrompt(const std::string& path);
 
 // Streams the answer to stdout. The prompt goes through the chat template if the model has one.
 absl::Status AnswerPrompt(const LoadedModel& model, const std::string& prompt, const ReplyOptions& options);
