@@ -1,8 +1,5 @@
 #include "tests/checkpoint/fixtures.h"
 
-#include <cstdlib>
-#include <fstream>
-
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -35,26 +32,6 @@ std::string Safetensors(const RawTensors& tensors) {
   header += header.size() % 2 == 0 ? "}" : "} ";
   return Framed(header, data);
 }
-
-Folder::Folder() {
-  std::string name = testing::TempDir() + "checkpoint-XXXXXX";
-  CHECK(mkdtemp(name.data()) != nullptr);
-  path_ = name;
-}
-
-Folder::~Folder() {
-  std::error_code ignored;
-  std::filesystem::remove_all(path_, ignored);
-}
-
-void Folder::Write(const std::filesystem::path& name, std::string_view contents) const {
-  std::filesystem::create_directories((path_ / name).parent_path());
-  // A new file leaves mappings of the old one intact.
-  Remove(name);
-  std::ofstream(path_ / name, std::ios::binary) << contents;
-}
-
-void Folder::Remove(const std::filesystem::path& name) const { std::filesystem::remove(path_ / name); }
 
 std::vector<float> Dequantized(const Matrix& matrix) {
   const Groups& groups = matrix.groups.value();

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <cstring>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "compiler/checkpoint/checkpoint.h"
 #include "gmock/gmock.h"
+#include "tests/folder.h"
 
 namespace vlmc::checkpoint {
 
@@ -34,22 +34,6 @@ RawTensor Halves(const Shape& shape);
 std::string Framed(std::string_view header, std::string_view data);
 // The data starts at an odd offset.
 std::string Safetensors(const RawTensors& tensors);
-
-// A new temporary folder.
-class Folder {
- public:
-  Folder();
-  Folder(const Folder&) = delete;
-  Folder& operator=(const Folder&) = delete;
-  ~Folder();
-
-  const std::filesystem::path& path() const { return path_; }
-  void Write(const std::filesystem::path& name, std::string_view contents) const;
-  void Remove(const std::filesystem::path& name) const;
-
- private:
-  std::filesystem::path path_;
-};
 
 template <typename T = uint8_t>
 std::vector<T> Rows(const Weight& weight, int64_t first, int64_t count) {

@@ -1,0 +1,1 @@
+vlmc_test(plan_test vlmc_plan)

@@ -1,0 +1,1 @@
+vlmc_test(support_test vlmc_support)
