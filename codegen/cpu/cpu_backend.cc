@@ -31,6 +31,7 @@ bool IsOnlyFirstOperandOf(mlir::Operation* op) {
 
 // Whether the op's users do its work as they read their operands, which saves a pass over memory.
 bool IsFolded(mlir::Operation* op) {
+  if (llvm::isa<vlm::DequantizeOp>(op)) return true;
   if (llvm::isa<vlm::SliceOp>(op)) return llvm::none_of(op->getUsers(), llvm::IsaPred<mlir::func::ReturnOp>);
   if (llvm::isa<vlm::CastOp>(op)) return !vlm::IsConstant(op->getResult(0)) && IsOnlyFirstOperandOf<vlm::MatmulOp>(op);
   return llvm::isa<vlm::UnaryOp>(op) && op->hasOneUse() && IsOnlyFirstOperandOf<vlm::BinaryOp>(op);
@@ -203,16 +204,6 @@ void WriteMatmul(vlm::MatmulOp op, StepWriter& step, bool may_round_to_int8) {
   step.Scratch(RowBoundOf(op) * layout.ScratchRowBytes()).Dense(op).Emit(HostKind::Matmul);
 }
 
-absl::Status CheckOnlyRead(vlm::DequantizeOp op) {
-  for (mlir::OpOperand& use : op->getUses()) {
-    mlir::Operation* const user = use.getOwner();
-    if (llvm::isa<vlm::GatherOp>(user) || (llvm::isa<vlm::MatmulOp>(user) && use.getOperandNumber() == 1)) continue;
-    return Invalid("the cpu target dequantizes only the weights of a vlm.matmul or the source of a vlm.gather, but ",
-                   user->getName().getStringRef().str(), " takes a vlm.dequantize; give it float weights");
-  }
-  return absl::OkStatus();
-}
-
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(Element dtype) : dtype_(dtype) {}
@@ -221,7 +212,6 @@ class CpuBackend final : public Backend {
     if (IsFolded(op)) return absl::OkStatus();
     StepWriter step(op, steps);
     return llvm::TypeSwitch<mlir::Operation*, absl::Status>(op)
-        .Case(CheckOnlyRead)
         .Case([&](vlm::MatmulOp matmul) {
           WriteMatmul(matmul, step, dtype_ != Element::kF32);
           return absl::OkStatus();

@@ -203,40 +203,48 @@ struct Int8Products {
     const Ints low_nibbles = hn::Set(kInts, 0x0F0F0F0F);
     const Int8Block* blocks = reinterpret_cast<const Int8Block*>(tile.input) + first_row;
     const std::byte* weights = tile.panel;
-    for (int64_t left = layout.Slices(); left > 0; left -= group_slices) {
-      const std::byte* const group = weights;
-      PrefetchAhead<2 * kCacheLineBytes>(group);
-      weights += layout.ZerosOffset() + kPanelRows;
-      for (int64_t slices = std::min(left, group_slices); slices > 0; slices -= kBlockSlices) {
-        Ints dots[kRows][Sums<kRows>::kVectors];
-        sums.ForEach([&](int row, int vector) { dots[row][vector] = hn::Zero(kInts); });
-#pragma nounroll
-        for (int64_t slice = 0; slice < std::min(slices, kBlockSlices); ++slice) {
-          PrefetchAhead<kUnitStride>(weights);
-#pragma unroll
-          for (int half = 0; half < 2; ++half) {
-            sums.ForEach([&](int row, int vector) {
-              const Ints units = LoadUnits(weights, 0, first_output + vector * kLanes);
-              const Ints nibbles = hn::And(half == 0 ? units : hn::ShiftRight<4>(units), low_nibbles);
-              const Ints x = BroadcastUnit(&blocks[row].values[slice * kSliceColumns + int64_t{4} * half]);
-              dots[row][vector] = AddDots(nibbles, x, dots[row][vector]);
-            });
-          }
-          weights += kUnitStride;
-        }
-        Affine affine[Sums<kRows>::kVectors];
-#pragma unroll
-        for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
-          affine[vector] = LoadAffine(layout, group, first_output + vector * kLanes);
-        }
-        sums.ForEach([&](int row, int vector) {
-          const Floats input_sum = hn::Set(kFloats, blocks[row].sum);
-          const Floats centred = hn::NegMulAdd(affine[vector].zero, input_sum, TotalOf(dots[row][vector]));
-          const Floats scale = hn::Mul(affine[vector].scale, hn::Set(kFloats, blocks[row].scale));
-          sums.at[row][vector] = hn::MulAdd(centred, scale, sums.at[row][vector]);
-        });
-        blocks += tile.rows;
+    const int64_t values_offset = layout.ZerosOffset() + kPanelRows;
+    const std::byte* group = nullptr;
+    // One loop over blocks: nested in a loop over groups, it has the compiler copy every sum twice a block.
+    for (int64_t left = layout.Slices(), left_in_group = 0; left > 0; blocks += tile.rows) {
+      if (left_in_group == 0) {
+        group = weights;
+        PrefetchAhead<2 * kCacheLineBytes>(group);
+        weights += values_offset;
+        left_in_group = std::min(left, group_slices);
       }
+      const int64_t slices = std::min(left_in_group, kBlockSlices);
+      __builtin_assume(slices > 0);
+      left -= slices;
+      left_in_group -= slices;
+
+      Ints dots[kRows][Sums<kRows>::kVectors];
+      sums.ForEach([&](int row, int vector) { dots[row][vector] = hn::Zero(kInts); });
+#pragma nounroll
+      for (int64_t slice = 0; slice < slices; ++slice, weights += kUnitStride) {
+        PrefetchAhead<kUnitStride>(weights);
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          sums.ForEach([&](int row, int vector) {
+            const Ints units = LoadUnits(weights, 0, first_output + vector * kLanes);
+            const Ints nibbles = hn::And(half == 0 ? units : hn::ShiftRight<4>(units), low_nibbles);
+            const Ints x = BroadcastUnit(&blocks[row].values[slice * kSliceColumns + int64_t{4} * half]);
+            dots[row][vector] = AddDots(nibbles, x, dots[row][vector]);
+          });
+        }
+      }
+
+      Affine affine[Sums<kRows>::kVectors];
+#pragma unroll
+      for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
+        affine[vector] = LoadAffine(layout, group, first_output + vector * kLanes);
+      }
+      sums.ForEach([&](int row, int vector) {
+        const Floats input_sum = hn::Set(kFloats, blocks[row].sum);
+        const Floats centred = hn::NegMulAdd(affine[vector].zero, input_sum, TotalOf(dots[row][vector]));
+        const Floats scale = hn::Mul(affine[vector].scale, hn::Set(kFloats, blocks[row].scale));
+        sums.at[row][vector] = hn::MulAdd(centred, scale, sums.at[row][vector]);
+      });
     }
   }
 };

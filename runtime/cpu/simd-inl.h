@@ -25,6 +25,10 @@ template <typename Narrow>
 HWY_INLINE Floats Widen(Narrow values) {
   if constexpr (hwy::IsSame<hn::TFromV<Narrow>, float>()) {
     return values;
+  } else if constexpr (hwy::IsSame<hn::TFromV<Narrow>, hwy::float16_t>() && HWY_TARGET == HWY_SSE2) {
+    // Highway's emulation reads the exponent of infinity and NaN as an ordinary one.
+    const Floats wide = hn::PromoteTo(kFloats, values);
+    return hn::IfThenElse(hn::Ge(hn::Abs(wide), hn::Set(kFloats, 0x1p16F)), hn::Or(wide, hn::Inf(kFloats)), wide);
   } else {
     return hn::PromoteTo(kFloats, values);
   }

@@ -1,0 +1,150 @@
+#include "runtime/cpu/vector_math.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "tests/cpu/fixtures.h"
+
+namespace vlmc::cpu {
+namespace {
+
+VLMC_ON_EACH_TARGET(VectorMathTest);
+
+// Around the edges of vectors of 4, 8 and 16 lanes.
+constexpr std::array kLengths = {1, 3, 4, 7, 9, 16, 17, 31, 48, 101};
+// Follows each result, where no kernel may write.
+constexpr float kGuard = 12345;
+
+TEST_P(VectorMathTest, ConvertsLikeScalarCode) {
+  for (const Type type : {Type::kF32, Type::kF16, Type::kBf16}) {
+    for (const int length : kLengths) {
+      std::vector<float> input = Normal(length, 1);
+      // Ties for bf16 and f16, an f16 subnormal, and an f16 overflow.
+      constexpr std::array kEdges = {1 + 0x1p-8F, 1 + 0x3p-8F, 1 + 0x1p-11F, 1 + 0x3p-11F, 3e-6F, 1e5F, -INFINITY};
+      std::copy_n(kEdges.begin(), std::min<int>(length, kEdges.size()), input.rbegin());
+      std::vector<float> rounded = input;
+      std::vector<std::byte> expected = RoundTo(type, rounded);
+      expected.push_back(std::byte{7});
+      std::vector<std::byte> stored(expected.size(), std::byte{7});
+      FromFloats(input, type, stored.data());
+      EXPECT_EQ(stored, expected);
+      ToFloats(type, stored.data(), input);
+      EXPECT_EQ(input, rounded);
+    }
+  }
+}
+
+TEST_P(VectorMathTest, UnaryMatchesItsFormula) {
+  const std::vector<std::pair<UnaryKind, std::function<double(double)>>> twins = {
+      {UnaryKind::kSilu, [](double x) { return x / (1 + std::exp(-x)); }},
+      {UnaryKind::kSigmoid, [](double x) { return 1 / (1 + std::exp(-x)); }},
+      {UnaryKind::kTanh, [](double x) { return std::tanh(x); }},
+      {UnaryKind::kRelu, [](double x) { return std::max(x, 0.0); }},
+      {UnaryKind::kExp, [](double x) { return std::exp(x); }},
+      {UnaryKind::kNeg, [](double x) { return -x; }},
+      {UnaryKind::kIdentity, [](double x) { return x; }}};
+  for (const auto& [kind, twin] : twins) {
+    for (const int length : kLengths) {
+      const std::vector<float> input = Normal(length, 2, 6);
+      std::vector<float> result(length + 1, kGuard);
+      Unary(kind, input, result.data());
+      EXPECT_EQ(result.back(), kGuard);
+      // Highway's worst function here, tanh, is within 4 units in the last place, and a unit is two roundoffs.
+      for (int index = 0; index < length; ++index) {
+        EXPECT_NEAR(result[index], twin(input[index]), 8 * kRoundoff * std::abs(twin(input[index])));
+      }
+    }
+    std::vector<float> extremes = {1e4F, -1e4F, NAN};
+    Unary(kind, extremes, extremes.data());
+    EXPECT_FLOAT_EQ(extremes[0], static_cast<float>(twin(1e4)));
+    EXPECT_FLOAT_EQ(extremes[1], static_cast<float>(twin(-1e4)));
+    EXPECT_TRUE(std::isnan(extremes[2]));
+  }
+}
+
+TEST_P(VectorMathTest, BinaryIsExact) {
+  for (const int length : kLengths) {
+    const std::vector<float> lhs = Normal(length, 3);
+    const std::vector<float> rhs = Normal(length, 4);
+    for (int kind = 0; kind <= static_cast<int>(BinaryKind::kMin); ++kind) {
+      std::vector<float> expected(length + 1, kGuard);
+      std::vector<float> result = expected;
+      std::ranges::transform(lhs, rhs, expected.begin(), [kind](float a, float b) {
+        return std::array{a + b, a - b, a * b, a / b, std::max(a, b), std::min(a, b)}[kind];
+      });
+      Binary(static_cast<BinaryKind>(kind), lhs, rhs.data(), result.data());
+      EXPECT_EQ(result, expected);
+    }
+  }
+}
+
+TEST_P(VectorMathTest, RmsNormMatchesItsFormula) {
+  constexpr float kEpsilon = 0.25;
+  for (const int length : kLengths) {
+    const std::vector<float> input = Normal(length, 5);
+    const std::vector<float> gain = Normal(length, 6);
+    std::vector<float> result(length + 1, kGuard);
+    RmsNorm(input, gain.data(), kEpsilon, result.data());
+    EXPECT_EQ(result.back(), kGuard);
+    double squares = 0;
+    for (const double x : input) squares += x * x;
+    for (int index = 0; index < length; ++index) {
+      const double expected = input[index] / std::sqrt(squares / length + kEpsilon) * gain[index];
+      // A roundoff for each term of the sum, and for the six operations after it.
+      EXPECT_NEAR(result[index], expected, (length + 6) * kRoundoff * std::abs(expected));
+    }
+  }
+}
+
+TEST_P(VectorMathTest, RopeRotatesEachPair) {
+  for (const int64_t half : kLengths) {
+    const std::vector<float> head = Normal(2 * half, 7);
+    const std::vector<float> table = Normal(2 * half, 8);
+    std::vector<float> result(2 * half + 1, kGuard);
+    Rope(head, table.data(), result.data());
+    EXPECT_EQ(result.back(), kGuard);
+    for (int64_t index = 0; index < half; ++index) {
+      const double a = head[index];
+      const double b = head[half + index];
+      const double cosine = table[2 * index];
+      const double sine = table[2 * index + 1];
+      // Each product rounds, and so does their sum.
+      const double tolerance = 2 * kRoundoff * std::hypot(a, b) * std::hypot(cosine, sine);
+      EXPECT_NEAR(result[index], a * cosine - b * sine, tolerance);
+      EXPECT_NEAR(result[half + index], b * cosine + a * sine, tolerance);
+    }
+  }
+}
+
+TEST_P(VectorMathTest, FindsTheLargestOfNegativeValuesAndNoticesNan) {
+  for (const int length : kLengths) {
+    for (int place = 0; place < length; ++place) {
+      std::vector<float> input(length, -9);
+      input[place] = input.back() = -2;
+      EXPECT_EQ(Largest(input), -2);
+      EXPECT_EQ(IndexOf(input, -2), place);
+      input[place] = NAN;
+      EXPECT_TRUE(std::isnan(Largest(input)));
+    }
+  }
+}
+
+TEST_P(VectorMathTest, SoftmaxWeightsMatchTheirFormula) {
+  for (const int length : kLengths) {
+    std::vector<float> input = Normal(length, 9);
+    input.push_back(-INFINITY);
+    const float largest = std::ranges::max(input);
+    std::vector<float> weights(input.size());
+    const double total = SoftmaxWeights(input, largest, 0.5, weights.data());
+    double expected_total = 0;
+    for (size_t index = 0; index < input.size(); ++index) {
+      EXPECT_FLOAT_EQ(weights[index], std::exp((input[index] - largest) * 2));
+      expected_total += weights[index];
+    }
+    EXPECT_NEAR(total, expected_total, length * 0x1p-53 * expected_total);  // A sum of doubles, in another order.
+  }
+}
+
+}  // namespace
+}  // namespace vlmc::cpu
