@@ -24,8 +24,8 @@ Constant::Constant(mlir::Value value, const WeightSource& source)
   } else {
     key_ = absl::StrCat(NameOf(element_), "(");
     for (const mlir::Value operand : value.getDefiningOp()->getOperands()) {
-      absl::StrAppend(&key_, parts_.empty() ? "" : ", ", Constant(operand, source).key());
-      parts_.emplace_back(operand, source);
+      if (!parts_.empty()) key_ += ", ";
+      key_ += parts_.emplace_back(operand, source).key();
     }
     key_ += ")";
   }

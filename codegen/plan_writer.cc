@@ -80,13 +80,14 @@ absl::Status WritePlan(fb::ProgramT program, const WeightTable& weights, uint32_
 
   std::mutex mutex;
   int64_t done = 0;
-  RETURN_IF_ERROR(ParallelFor(stored.size(), workers, [&](size_t index, int worker) {
+  const auto write = [&](size_t index, int worker) {
     stored[index]->Pack(buffers[worker]);
     RETURN_IF_ERROR(file->WriteAt(stored[index]->file_offset, buffers[worker]));
     const std::scoped_lock lock(mutex);
     progress(++done, std::ssize(stored));
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(ParallelFor(stored.size(), workers, write));
 
   program.weight_bytes = weights.bytes();
   for (const Piece& piece : pieces) {

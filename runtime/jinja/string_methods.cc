@@ -68,7 +68,8 @@ Value Position(Call& call) {
   const auto [part, text] = BindWithin(call);
   const size_t at = FindFrom<kSide>(call.context, text, part.Text());
   if (at == kNotFound) return int64_t{-1};
-  return Count(Length(call.context, String{{Self(call).text.data(), text.data() + at}}));
+  const std::string_view whole = Self(call).text;
+  return Count(Length(call.context, String{whole.substr(0, text.data() - whole.data() + at)}));
 }
 
 Value Index(Call& call) {

@@ -86,7 +86,7 @@ absl::Status PreTokenizer::Cut(std::span<const Finder> finders, std::string_view
   }
   while (!text.empty()) {
     ASSIGN_OR_RETURN(const std::string_view match, finders.front()(text));
-    const std::string_view before(text.data(), match.data());
+    const std::string_view before = text.substr(0, match.data() - text.data());
     if (!before.empty()) RETURN_IF_ERROR(Cut(finders.subspan(1), before, sink));
     if (!match.empty()) RETURN_IF_ERROR(Cut(finders.subspan(1), match, sink));
     text.remove_prefix(before.size() + match.size());
