@@ -12,9 +12,6 @@
 namespace vlmc::cpu {
 namespace {
 
-// So many queries share each page while it is in the first-level cache.
-constexpr int64_t kMostTileQueries = 24;
-
 // A range of the queries that read one head of the cache, counted by token and then by query head.
 struct Task {
   const ports::SequenceRow* sequence;
@@ -70,11 +67,15 @@ void Attend(const Attention& attention, const Task& task) {
   const QueryTile tile = {
       .states = std::span(states).first(count), .queries = queries, .scores = sums + count * size, .sums = sums};
   const int64_t end_page = CeilDiv(tile.states.back().end, layout.page_tokens);
+  const auto page_at = [&](int64_t index) {
+    return attention.cache.data + attention.pages[sequence.first_page + index] * attention.cache.page_bytes;
+  };
   for (int64_t index = tile.states.front().begin / layout.page_tokens; index < end_page; ++index) {
-    const std::byte* const page =
-        attention.cache.data + attention.pages[sequence.first_page + index] * attention.cache.page_bytes;
-    AttendToPage(layout, page + layout.KeysOffset(task.head), page + layout.ValuesOffset(task.head),
-                 index * layout.page_tokens, tile);
+    const PageHead page = {.first_token = index * layout.page_tokens,
+                           .keys = page_at(index) + layout.KeysOffset(task.head),
+                           .values = page_at(index) + layout.ValuesOffset(task.head),
+                           .next_keys = page_at(std::min(index + 1, end_page - 1)) + layout.KeysOffset(task.head)};
+    AttendToPage(layout, page, tile);
   }
 
   for (int64_t query = 0; query < count; ++query) {

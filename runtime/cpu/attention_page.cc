@@ -7,6 +7,7 @@
 #define HWY_TARGET_INCLUDE "runtime/cpu/attention_page.cc"
 #include "hwy/foreach_target.h"
 
+#include "hwy/cache_control.h"
 #include "runtime/cpu/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -22,6 +23,7 @@ struct Product {
   const float* left;
   int64_t left_stride;
   const T* right;
+  const T* next_right;  // Of the next product. Pages are too short and scattered for the hardware to prefetch.
   float* result;
   int64_t rows;
   int64_t depth;
@@ -51,7 +53,9 @@ HWY_INLINE void AddPart(const Product<T>& product, int64_t first_row, int64_t fi
     Floats right[kVectors];
 #pragma unroll
     for (int vector = 0; vector < kVectors; ++vector) {
-      right[vector] = LoadFloats(product.right + step * columns + first_column + vector * kLanes, count);
+      const int64_t offset = step * columns + first_column + vector * kLanes;
+      right[vector] = LoadFloats(product.right + offset, count);
+      if (vector * kLanes * sizeof(T) % kCacheLineBytes == 0) hwy::Prefetch(product.next_right + offset);
     }
     [[clang::always_inline]] for_each([&](int row, int vector) {
       const Floats x = hn::Set(kFloats, left[row * product.left_stride + step]);
@@ -63,7 +67,7 @@ HWY_INLINE void AddPart(const Product<T>& product, int64_t first_row, int64_t fi
 }
 
 // Covers the rows from `row` on with parts of kRows rows, then with smaller ones.
-template <int kRows = kMostRows, typename T>
+template <typename T, int kRows = kMostRows>
 HWY_NOINLINE void AddProduct(const Product<T>& product, int64_t row = 0) {
   for (; row + kRows <= product.rows; row += kRows) {
     int64_t column = 0;
@@ -73,62 +77,85 @@ HWY_NOINLINE void AddProduct(const Product<T>& product, int64_t row = 0) {
     for (; column < product.columns; column += kLanes) AddPart<kRows, 1>(product, row, column);
   }
   if constexpr (kRows > 1) {
-    if (row < product.rows) AddProduct<kRows / 2>(product, row);
+    if (row < product.rows) AddProduct<T, kRows / 2>(product, row);
   }
 }
 
-// Turns one query's scores into weights, and rescales its sums if it has a new largest score.
-HWY_INLINE void WeighScores(const CacheLayout& layout, int64_t first_token, QueryState& state, float* scores,
-                            float* sums) {
-  const int64_t tokens = layout.page_tokens;
+// Hides the keys that are not the query's own, and returns its largest score so far.
+HWY_INLINE float MaskScores(const QueryState& state, int64_t first_token, int64_t tokens, float* scores) {
   const int64_t begin = std::clamp<int64_t>(state.begin - first_token, 0, tokens);
   const int64_t end = std::clamp<int64_t>(state.end - first_token, 0, tokens);
   if (end - begin < tokens) {
     std::fill(scores, scores + begin, -INFINITY);
     std::fill(scores + end, scores + tokens, -INFINITY);
   }
-
-  Floats lanes = hn::Set(kFloats, state.largest);
-  for (int64_t token = 0; token < tokens; token += kLanes) {
-    lanes = hn::Max(lanes, hn::LoadNOr(lanes, kFloats, scores + token, std::min(kLanes, tokens - token)));
-  }
-  const Floats largest = hn::MaxOfLanes(kFloats, lanes);
-  const Floats shrink = Exponential(hn::Sub(hn::Set(kFloats, state.largest), largest));
-  for (int64_t column = 0; column < layout.head_size; column += kLanes) {
-    const int64_t count = layout.head_size - column;
-    StoreFloats(hn::Mul(LoadFloats(sums + column, count), shrink), sums + column, count);
-  }
-
-  Floats total = hn::Zero(kFloats);
-  for (int64_t token = 0; token < tokens; token += kLanes) {
-    const Floats gap = hn::Sub(LoadFloats(scores + token, tokens - token), largest);
-    const Floats weight = Exponential(gap);
-    StoreFloats(weight, scores + token, tokens - token);
-    total = tokens - token >= kLanes ? hn::Add(total, weight)
-                                     : hn::MaskedAddOr(total, hn::FirstN(kFloats, tokens - token), total, weight);
-  }
-  state.largest = hn::GetLane(largest);
-  state.total = state.total * hn::GetLane(shrink) + hn::ReduceSum(kFloats, total);
+  Floats largest = hn::Set(kFloats, state.largest);
+  ForVectors(tokens, [&](int64_t token, int64_t count) {
+    largest = hn::MaskedMaxOr(largest, hn::FirstN(kFloats, count), largest, LoadFloats(scores + token, count));
+  });
+  return hn::ReduceMax(kFloats, largest);
 }
 
-void AttendToPage(const CacheLayout& layout, const std::byte* keys, const std::byte* values, int64_t first_token,
-                  const QueryTile& tile) {
+// Turns scores into weights. The queries go through each stage together, so their latencies overlap.
+HWY_INLINE void WeighScores(const CacheLayout& layout, int64_t first_token, const QueryTile& tile) {
+  const int64_t tokens = layout.page_tokens;
+  float shrink[kMostTileQueries];
+  for (size_t query = 0; query < tile.states.size(); ++query) {
+    QueryState& state = tile.states[query];
+    const float largest = MaskScores(state, first_token, tokens, tile.scores + query * tokens);
+    shrink[query] = state.largest - largest;
+    state.largest = largest;
+  }
+  ForVectors(tile.states.size(), [&](int64_t query, int64_t count) {
+    StoreFloats(Exponential(LoadFloats(shrink + query, count)), shrink + query, count);
+  });
+  for (size_t query = 0; query < tile.states.size(); ++query) {
+    QueryState& state = tile.states[query];
+    float* const scores = tile.scores + query * tokens;
+    float* const sums = tile.sums + query * layout.head_size;
+    const Floats largest = hn::Set(kFloats, state.largest);
+    const Floats factor = hn::Set(kFloats, shrink[query]);
+    Floats total = hn::Zero(kFloats);
+    ForVectors(tokens, [&](int64_t token, int64_t count) {
+      const Floats weight = Exponential(hn::Sub(LoadFloats(scores + token, count), largest));
+      StoreFloats(weight, scores + token, count);
+      total = hn::MaskedAddOr(total, hn::FirstN(kFloats, count), total, weight);
+    });
+    state.total = state.total * shrink[query] + hn::ReduceSum(kFloats, total);
+    ForVectors(layout.head_size, [&](int64_t column, int64_t count) {
+      StoreFloats(hn::Mul(LoadFloats(sums + column, count), factor), sums + column, count);
+    });
+  }
+}
+
+void AttendToPage(const CacheLayout& layout, const PageHead& page, const QueryTile& tile) {
   const int64_t rows = std::ssize(tile.states);
   const int64_t tokens = layout.page_tokens;
   const int64_t size = layout.head_size;
   std::fill_n(tile.scores, rows * tokens, 0.0F);
   WithFloatType(layout.type, [&]<typename T>(T) {
-    AddProduct(Product<T>{tile.queries, size, reinterpret_cast<const T*>(keys), tile.scores, rows, size, tokens});
+    AddProduct<T>({.left = tile.queries,
+                   .left_stride = size,
+                   .right = reinterpret_cast<const T*>(page.keys),
+                   .next_right = reinterpret_cast<const T*>(page.values),
+                   .result = tile.scores,
+                   .rows = rows,
+                   .depth = size,
+                   .columns = tokens});
   });
-  for (int64_t row = 0; row < rows; ++row) {
-    WeighScores(layout, first_token, tile.states[row], tile.scores + row * tokens, tile.sums + row * size);
-  }
+  WeighScores(layout, page.first_token, tile);
   // A weight of zero would not hide a stale NaN, so values outside the tile's keys are not read.
-  const int64_t begin = std::max<int64_t>(tile.states.front().begin - first_token, 0);
-  const int64_t end = std::min(tile.states.back().end - first_token, tokens);
+  const int64_t begin = std::max<int64_t>(tile.states.front().begin - page.first_token, 0);
+  const int64_t end = std::min(tile.states.back().end - page.first_token, tokens);
   WithFloatType(layout.type, [&]<typename T>(T) {
-    const T* const first = reinterpret_cast<const T*>(values) + begin * size;
-    AddProduct(Product<T>{tile.scores + begin, tokens, first, tile.sums, rows, end - begin, size});
+    AddProduct<T>({.left = tile.scores + begin,
+                   .left_stride = tokens,
+                   .right = reinterpret_cast<const T*>(page.values) + begin * size,
+                   .next_right = reinterpret_cast<const T*>(page.next_keys),
+                   .result = tile.sums,
+                   .rows = rows,
+                   .depth = end - begin,
+                   .columns = size});
   });
 }
 
@@ -141,9 +168,8 @@ namespace vlmc::cpu {
 
 HWY_EXPORT(AttendToPage);
 
-void AttendToPage(const CacheLayout& layout, const std::byte* keys, const std::byte* values, int64_t first_token,
-                  const QueryTile& tile) {
-  HWY_DYNAMIC_DISPATCH(AttendToPage)(layout, keys, values, first_token, tile);
+void AttendToPage(const CacheLayout& layout, const PageHead& page, const QueryTile& tile) {
+  HWY_DYNAMIC_DISPATCH(AttendToPage)(layout, page, tile);
 }
 
 }  // namespace vlmc::cpu

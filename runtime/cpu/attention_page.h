@@ -10,6 +10,9 @@
 
 namespace vlmc::cpu {
 
+// So many queries share each page while it is in the first-level cache.
+inline constexpr int64_t kMostTileQueries = 24;
+
 // The running softmax of one query, over the keys from `begin` up to `end` of its sequence.
 struct QueryState {
   int64_t begin;
@@ -26,9 +29,15 @@ struct QueryTile {
   float* sums;           // [query, head size]: the values so far, weighted by exp(score - largest).
 };
 
-// Adds one head of a page, whose first token is `first_token` of the sequence. Whatever the page holds outside the
-// tile's keys has no effect, and a key outside a query's own adds exactly zero to it.
-void AttendToPage(const CacheLayout& layout, const std::byte* keys, const std::byte* values, int64_t first_token,
-                  const QueryTile& tile);
+// One head of a page.
+struct PageHead {
+  int64_t first_token;  // In the sequence.
+  const std::byte* keys;
+  const std::byte* values;
+  const std::byte* next_keys;  // To prefetch.
+};
+
+// Whatever the page holds outside the tile's keys has no effect, and a key outside a query's own adds exactly zero.
+void AttendToPage(const CacheLayout& layout, const PageHead& page, const QueryTile& tile);
 
 }  // namespace vlmc::cpu

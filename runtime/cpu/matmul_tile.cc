@@ -19,7 +19,6 @@ using Ints = hn::Vec<IntTag>;
 constexpr IntTag kInts;
 constexpr hn::Repartition<hwy::bfloat16_t, FloatTag> kBf16Pairs;
 
-constexpr int64_t kCacheLineBytes = 64;
 // The hardware's prefetcher stops at each 4 KiB page.
 constexpr int64_t kPrefetchBytes = 4096;
 // From one 32-bit unit of a row to its next.

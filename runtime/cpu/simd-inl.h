@@ -19,6 +19,7 @@ using FloatTag = hn::ScalableTag<float>;
 using Floats = hn::Vec<FloatTag>;
 inline constexpr FloatTag kFloats;
 inline constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+inline constexpr int64_t kCacheLineBytes = 64;
 inline constexpr bool kHas32Registers = HWY_TARGET <= HWY_AVX3 || HWY_ARCH_ARM_A64;
 
 template <typename Narrow>
@@ -56,6 +57,18 @@ HWY_INLINE void StoreFloats(Floats values, T* to, int64_t count) {
     narrow = hn::DemoteTo(tag, values);
   }
   count >= kLanes ? hn::StoreU(narrow, tag, to) : hn::StoreN(narrow, tag, to, count);
+}
+
+// Calls `visit(index, count)` for each vector of a row. The count is a constant, except in the last call.
+template <typename Visit>
+HWY_INLINE void ForVectors(size_t size, Visit visit) {
+  int64_t index = 0;
+  for (; index + kLanes <= static_cast<int64_t>(size); index += kLanes) {
+    [[clang::always_inline]] visit(index, kLanes);
+  }
+  if (index < static_cast<int64_t>(size)) {
+    [[clang::always_inline]] visit(index, static_cast<int64_t>(size) - index);
+  }
 }
 
 // Highway's Exp is undefined far above the point of overflow, and turns NaN into 0.

@@ -14,18 +14,6 @@ HWY_BEFORE_NAMESPACE();
 namespace vlmc::cpu::HWY_NAMESPACE {
 namespace {
 
-// Calls `visit(index, count)` for each vector of a row. The count is a constant, except in the last call.
-template <typename Visit>
-HWY_INLINE void ForVectors(size_t size, Visit visit) {
-  int64_t index = 0;
-  for (; index + kLanes <= static_cast<int64_t>(size); index += kLanes) {
-    [[clang::always_inline]] visit(index, kLanes);
-  }
-  if (index < static_cast<int64_t>(size)) {
-    [[clang::always_inline]] visit(index, static_cast<int64_t>(size) - index);
-  }
-}
-
 void ToFloats(Type type, const std::byte* input, std::span<float> result) {
   WithFloatType(type, [&]<typename T>(T) {
     ForVectors(result.size(), [&](int64_t index, int64_t count) {
