@@ -110,7 +110,8 @@ HWY_INLINE Floats LoadWeights(const std::byte* slice, int column, int64_t output
 // f32 input against weights of any type.
 template <Type kType>
 struct F32Products {
-  static constexpr int kMostRows = kHas32Registers ? 12 : (IsQuantized(kType) ? 4 : 6);
+  // Unpacking weights takes registers from the sums.
+  static constexpr int kMostRows = kHas32Registers ? 12 : (kType == Type::kF32 || kType == Type::kF16 ? 6 : 4);
 
   template <int kRows>
   static HWY_INLINE void Add(const Tile& tile, int64_t first_row, int64_t first_output, Sums<kRows>& sums) {
