@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runtime/image/image.h"
+#include "support/file.h"
+
+namespace vlmc {
+
+struct VideoLimits {
+  int64_t max_frame_pixels = int64_t{8192} * 4352;  // 8K.
+  // In the file, however few are read: over four hours at 60 frames a second.
+  int max_frames = 1'000'000;
+  // For each of ProbeVideo and ReadVideoFrames, the time in its callback included.
+  std::chrono::milliseconds timeout = std::chrono::minutes(5);
+};
+
+struct VideoInfo {
+  ImageSize size;                   // Upright.
+  std::vector<double> frame_times;  // In seconds from the first frame, ascending. Never empty.
+  double duration = 0;              // In seconds, up to the end of the last frame. Positive.
+
+  int frame_count() const { return static_cast<int>(frame_times.size()); }
+  // The mean, if the rate varies.
+  double fps() const { return frame_count() / duration; }
+};
+
+// Both functions run FFmpeg's programs from PATH on the first video stream of an MP4, MOV, Matroska, WebM, AVI, MPEG-TS,
+// MPEG-PS, FLV, Ogg, WMV or GIF file. They block, and are thread-safe. The errors are FailedPrecondition if FFmpeg is
+// missing, Cancelled once `cancel` is set, DeadlineExceeded after the timeout, and InvalidArgument for a bad file.
+
+// Reads the container's packets, without decoding the video.
+absl::StatusOr<VideoInfo> ProbeVideo(Bytes file, const VideoLimits& limits = {},
+                                     const std::atomic<bool>* cancel = nullptr);
+
+// Takes the frame that indices[position] names. An error ends the decoding and is returned.
+using FrameSink = std::function<absl::Status(int position, const Image& frame)>;
+
+// Hands `sink` one frame of `info.size` for each of `indices`, in order. They ascend, and may repeat. `info` is what
+// ProbeVideo gave for this file.
+absl::Status ReadVideoFrames(Bytes file, const VideoInfo& info, std::span<const int> indices, const FrameSink& sink,
+                             const VideoLimits& limits = {}, const std::atomic<bool>* cancel = nullptr);
+
+}  // namespace vlmc
