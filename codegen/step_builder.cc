@@ -29,6 +29,7 @@ mlir::Value StepBuilder::Declare(plan::Space space, llvm::StringRef label, int64
 }
 
 mlir::Value StepBuilder::BufferOf(mlir::Value tensor) {
+  if (auto join = tensor.getDefiningOp<vlm::JoinRowsOp>()) return BufferOf(join.getInput());
   mlir::Value& buffer = buffers_[tensor];
   if (buffer) return buffer;
   if (vlm::IsConstant(tensor)) return buffer = Weight(PlainLayout(ConstantOf(tensor)));
@@ -57,9 +58,19 @@ mlir::Value StepBuilder::RowCountOf(mlir::Value tensor) {
   return buffer;
 }
 
-mlir::Value StepBuilder::KvLayer(vlm::KvCacheType cache, int64_t layer) {
-  const int64_t bytes = PageBytes(cache) / cache.getLayers();
-  return Declare(plan::Space::kv_cache, "", bytes, layer * bytes);
+mlir::Value StepBuilder::KvLayer(mlir::Value cache, int64_t layer) {
+  if (auto write = cache.getDefiningOp<vlm::KvWriteOp>()) return KvLayer(write.getCache(), layer);
+  if (auto fusion = cache.getDefiningOp<vlm::FusionOp>()) {
+    const unsigned index = llvm::cast<mlir::OpResult>(cache).getResultNumber();
+    return KvLayer(fusion.getEpilogue().front().getTerminator()->getOperand(index), layer);
+  }
+  const auto type = llvm::cast<vlm::KvCacheType>(cache.getType());
+  const int64_t bytes = PageBytes(type) / type.getLayers();
+  auto scratch = cache.getDefiningOp<vlm::KvScratchOp>();
+  if (!scratch) return Declare(plan::Space::kv_cache, "", bytes, layer * bytes);
+  mlir::Value& buffer = buffers_[cache];
+  if (!buffer) buffer = Scratch(CeilDiv(vlm::RowBoundOf(scratch.getSlots()), type.getPageTokens()) * bytes);
+  return buffer;
 }
 
 mlir::Value StepBuilder::Scratch(int64_t bytes) { return Declare(plan::Space::arena, "", bytes); }

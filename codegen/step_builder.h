@@ -35,8 +35,8 @@ class StepBuilder {
   mlir::Value BufferOf(mlir::Value tensor);
   // The i32 input that holds the tensor's symbolic row count.
   mlir::Value RowCountOf(mlir::Value tensor);
-  // The part of page 0 that holds a layer: its keys, then its values.
-  mlir::Value KvLayer(vlm::KvCacheType cache, int64_t layer);
+  // The part of page 0 that holds a layer: its keys, then its values. For a `vlm.kv_scratch`, all its pages.
+  mlir::Value KvLayer(mlir::Value cache, int64_t layer);
   mlir::Value Scratch(int64_t bytes);
   mlir::Value Weight(PackedWeight weight);
 

@@ -31,6 +31,23 @@ inline constexpr char kAdjustments[] = "adjustments";  // Adjustment [num_adjust
 inline constexpr char kHidden[] = "hidden";    // f32 [num_tokens, hidden size], before the last norm.
 inline constexpr char kSamples[] = "samples";  // Sample [num_rows].
 
+// A vision model also has the entry point `vision`, which turns the patches of whole images or video slices into rows
+// of `visual_0`, and of `visual_1` and so on if it taps earlier blocks. The patches of a token are consecutive, and so
+// are those of a window. The host copies each result into `visual_pool_0` and so on, where `forward` reads them.
+inline constexpr char kVision[] = "vision";
+inline constexpr char kNumPatches[] = "num_patches";
+inline constexpr char kNumVisualTokens[] = "num_visual_tokens";
+inline constexpr char kPixels[] = "pixels";  // u8 [num_patches, 3 * frames * size * size]: channel, time, y, x.
+inline constexpr char kPatchPositions[] = "patch_positions";  // i32 [num_patches, 3]: 0, row, column.
+inline constexpr char kPatchSlots[] = "patch_slots";          // i32 [num_patches]: 0, 1, 2 and so on.
+inline constexpr char kImageSpans[] = "image_spans";    // i32 [num_patches, 2]: the first and last patch of its slice.
+inline constexpr char kWindowSpans[] = "window_spans";  // The same, of its window.
+inline constexpr char kTableRows[] = "table_rows";      // i32 [num_patches, 4]: rows of the learned positions.
+inline constexpr char kTableWeights[] = "table_weights";     // f32 [num_patches, 4].
+inline constexpr char kVisualPrefix[] = "visual_";           // f32 [num_visual_tokens, hidden size].
+inline constexpr char kVisualPoolPrefix[] = "visual_pool_";  // f32 [VisionModel.pool_rows, hidden size].
+inline constexpr char kVisualRows[] = "visual_rows";  // For `forward`: i32 [num_tokens], a row of the pools, or -1.
+
 // No sequence of a job may read a page that another one writes in that job.
 struct alignas(16) SequenceRow {
   int first_token;     // Its first row in the batch.

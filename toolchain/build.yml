@@ -36,3 +36,7 @@ dependencies:
   - libutf8proc=2.11.3
   - libhwy=1.4.0
   - indicators=2.3
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
+  - libwebp-base=1.6.0
+  - giflib=6.1.3

@@ -7,6 +7,9 @@ dependencies:
   - tokenizers=0.23.3
   - jinja2=3.1.6
   - numpy=2.5.4
+  - pillow=12.3.0
+  - torchvision=0.28.0=cpu*
+  - ffmpeg
   - openai=2.29.0
   - pytest=9.1.1
   - pytest-xdist=3.8.0

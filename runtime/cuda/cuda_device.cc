@@ -79,8 +79,9 @@ class CudaDevice final : public Device {
                      FirstGpu(static_cast<int>(plan_.header().min_cuda_version), context_.device));
     RETURN_IF_CUDA_ERROR(cuDeviceGetName, name_.data(), static_cast<int>(name_.size()), context_.device);
     if (const std::string_view wanted = plan_.program().target()->string_view(); wanted != target) {
-      return absl::FailedPreconditionError(absl::StrCat("it was built for ", wanted, " and this GPU (", Name(), ") is ",
-                                                        target, "; compile it again with vlmc on this host"));
+      return absl::FailedPreconditionError(
+          absl::StrCat("it was built for ", wanted, " and this GPU (", Name(), ") is ", target,
+                       "; compile it again with --target cpu, or run it on a Hopper GPU"));
     }
     RETURN_IF_CUDA_ERROR(cuDevicePrimaryCtxRetain, &context_.handle, context_.device);
     RETURN_IF_CUDA_ERROR(cuCtxSetCurrent, context_.handle);
@@ -121,6 +122,7 @@ class CudaDevice final : public Device {
     Flight& flight = flights_[submitted_ % kMaxJobsInFlight];
     RETURN_IF_ERROR(CopyInputs(job, graph->second, flight));
     RETURN_IF_CUDA_ERROR(cuGraphLaunch, graph->second.graph.get(), stream_.get());
+    RETURN_IF_ERROR(CopyOutputs(job));
     RETURN_IF_ERROR(CopyReads(job, flight));
     RETURN_IF_CUDA_ERROR(cuEventRecord, flight.done.get(), stream_.get());
     ++submitted_;
@@ -206,6 +208,23 @@ class CudaDevice final : public Device {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<CUdeviceptr> OutputRange(std::string_view name, size_t offset, size_t bytes) const {
+    const std::optional<int> port = plan_.FindPort(name);
+    if (!port || offset + bytes > plan_.program().ports()->Get(*port)->bytes()) {
+      return Invalid("the plan has no output '", name, "' of ", offset + bytes, " bytes");
+    }
+    return placement_.outputs[*port] + offset;
+  }
+
+  absl::Status CopyOutputs(const Job& job) {
+    for (const Job::Copy& copy : job.copies) {
+      ASSIGN_OR_RETURN(const CUdeviceptr from, OutputRange(copy.from, 0, copy.bytes));
+      ASSIGN_OR_RETURN(const CUdeviceptr to, OutputRange(copy.to, copy.offset, copy.bytes));
+      RETURN_IF_CUDA_ERROR(cuMemcpyDtoDAsync, to, from, copy.bytes, stream_.get());
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status CopyReads(const Job& job, Flight& flight) {
     size_t total = 0;
     for (const Job::Read& read : job.reads) total += RoundUp(static_cast<int64_t>(read.bytes), kOutputAlignment);
@@ -213,11 +232,8 @@ class CudaDevice final : public Device {
     flight.reads.clear();
     std::byte* next = flight.outputs.data();
     for (const Job::Read& read : job.reads) {
-      const std::optional<int> port = plan_.FindPort(read.port);
-      if (!port || read.bytes > plan_.program().ports()->Get(*port)->bytes()) {
-        return Invalid("the plan has no output '", read.port, "' of ", read.bytes, " bytes");
-      }
-      RETURN_IF_CUDA_ERROR(cuMemcpyDtoHAsync, next, placement_.outputs[*port], read.bytes, stream_.get());
+      ASSIGN_OR_RETURN(const CUdeviceptr from, OutputRange(read.port, 0, read.bytes));
+      RETURN_IF_CUDA_ERROR(cuMemcpyDtoHAsync, next, from, read.bytes, stream_.get());
       flight.reads.emplace_back(next, read.bytes);
       next += RoundUp(static_cast<int64_t>(read.bytes), kOutputAlignment);
     }

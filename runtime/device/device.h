@@ -21,9 +21,18 @@ struct Job {
     size_t bytes;  // From the start of the output.
   };
 
+  // From the start of one output to a place in another.
+  struct Copy {
+    std::string_view from;
+    std::string_view to;
+    size_t offset;
+    size_t bytes;
+  };
+
   std::vector<int> entries;   // Indices into `Program.entries`.
   std::vector<Input> inputs;  // Those that no entry point of the job takes are ignored.
   std::vector<Read> reads;
+  std::vector<Copy> copies;  // Made after the entry points have run.
 };
 
 struct DeviceMemory {
