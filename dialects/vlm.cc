@@ -42,7 +42,7 @@ std::string NameOf(mlir::Location location) {
 
 bool IsConstant(mlir::Value value) {
   mlir::Operation* op = value.getDefiningOp();
-  if (llvm::isa_and_nonnull<CastOp, ConcatOp>(op)) return llvm::all_of(op->getOperands(), IsConstant);
+  if (llvm::isa_and_nonnull<CastOp, ConcatOp, PadOp>(op)) return llvm::all_of(op->getOperands(), IsConstant);
   return llvm::isa_and_nonnull<WeightOp, ConstantOp>(op);
 }
 

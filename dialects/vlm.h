@@ -46,7 +46,7 @@ mlir::RankedTensorType MatrixLike(mlir::Value like, int64_t columns, mlir::Type 
 // The checkpoint's name for a layer, or else the location as MLIR prints it.
 std::string NameOf(mlir::Location location);
 
-// Whether the value is a weight, a constant, or a cast or concatenation of those.
+// Whether the value is a weight, a constant, or a cast, concatenation or padding of those.
 bool IsConstant(mlir::Value value);
 
 }  // namespace vlmc::vlm

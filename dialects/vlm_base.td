@@ -51,11 +51,14 @@ class Vlm_Enum<string name, list<I32EnumAttrCase> cases> : I32EnumAttr<name, nam
 
 def Vlm_UnaryKind : Vlm_Enum<"UnaryKind", [
   I32EnumAttrCase<"silu", 0>, I32EnumAttrCase<"sigmoid", 1>, I32EnumAttrCase<"tanh", 2>,
-  I32EnumAttrCase<"relu", 3>, I32EnumAttrCase<"exp", 4>, I32EnumAttrCase<"neg", 5>]>;
+  I32EnumAttrCase<"relu", 3>, I32EnumAttrCase<"exp", 4>, I32EnumAttrCase<"neg", 5>,
+  I32EnumAttrCase<"gelu", 6>, I32EnumAttrCase<"gelu_tanh", 7>, I32EnumAttrCase<"quick_gelu", 8>]>;
 
 def Vlm_BinaryKind : Vlm_Enum<"BinaryKind", [
   I32EnumAttrCase<"add", 0>, I32EnumAttrCase<"sub", 1>, I32EnumAttrCase<"mul", 2>,
   I32EnumAttrCase<"div", 3>, I32EnumAttrCase<"max", 4>, I32EnumAttrCase<"min", 5>]>;
+
+def Vlm_OverlayKind : Vlm_Enum<"OverlayKind", [I32EnumAttrCase<"replace", 0>, I32EnumAttrCase<"add", 1>]>;
 
 def Vlm_Plane : Vlm_Enum<"Plane", [I32EnumAttrCase<"key", 0>, I32EnumAttrCase<"value", 1>]>;
 

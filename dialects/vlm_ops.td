@@ -54,6 +54,19 @@ def Vlm_ConcatOp : Vlm_Op<"concat"> {
   let results = (outs AnyRankedTensor:$result);
 }
 
+def Vlm_PadOp : Vlm_Op<"pad", [AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "A constant, with zeros after its last row and column";
+  let description = [{
+    - C1: `input` is constant, and the result has its rank and is no smaller on any axis.
+
+    ```mlir
+    %wide = vlm.pad %w : (tensor<16x60xf16>) -> tensor<16x64xf16>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$input);
+  let results = (outs AnyRankedTensor:$result);
+}
+
 def Vlm_DequantizeOp : Vlm_Op<"dequantize"> {
   let summary = "Group-wise affine weights";
   let description = [{
@@ -93,7 +106,7 @@ def Vlm_MatmulOp : Vlm_Op<"matmul"> {
 def Vlm_CastOp : Vlm_Op<"cast"> {
   let summary = "Rounds to the nearest value of another float type, ties to even";
   let description = [{
-    The cast of a constant is a constant, and happens as the plan is written.
+    The cast of a constant is a constant, and happens as the plan is written. Bytes, such as pixels, convert exactly.
 
     - C1: the shape stays the same.
 
@@ -101,13 +114,15 @@ def Vlm_CastOp : Vlm_Op<"cast"> {
     %y = vlm.cast %x : (tensor<?x64xf32>) -> tensor<?x64xbf16>
     ```
   }];
-  let arguments = (ins Vlm_Floats:$input);
+  let arguments = (ins RankedTensorOf<[F32, F16, BF16, UI8]>:$input);
   let results = (outs Vlm_Floats:$result);
 }
 
 def Vlm_UnaryOp : Vlm_Op<"unary"> {
   let summary = "A function of each element";
   let description = [{
+    `gelu` is the exact one, `gelu_tanh` its approximation by tanh, and `quick_gelu` is `x * sigmoid(1.702 x)`.
+
     - C1: the shape stays the same.
 
     ```mlir
@@ -180,6 +195,55 @@ def Vlm_GatherOp : Vlm_Op<"gather"> {
   let results = (outs Vlm_F32Matrix:$result);
 }
 
+def Vlm_OverlayOp : Vlm_Op<"overlay"> {
+  let summary = "Replaces some rows by rows of another matrix, or adds those to them";
+  let description = [{
+    Where `indices[r]` is negative, row `r` stays as it is, and nothing of `source` is read. Elsewhere it is replaced
+    by `source[indices[r]]`, or that is added to it. This is how a vision tower's output enters the text model.
+
+    - C1: `source` is not constant and has the columns of `input`, and the shape stays the same.
+
+    ```mlir
+    %y = vlm.overlay replace %x, %pool, %rows : (tensor<?x64xf32>, tensor<512x64xf32>, tensor<?xi32>) -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins Vlm_OverlayKind:$kind, Vlm_FloatMatrix:$input, Vlm_F32Matrix:$source, Vlm_Indices:$indices);
+  let results = (outs Vlm_F32Matrix:$result);
+  let assemblyFormat = "$kind operands " # typed;
+}
+
+def Vlm_BlendRowsOp : Vlm_Op<"blend_rows"> {
+  let summary = "Weighted sums of a table's rows, which interpolate learned positions";
+  let description = [{
+    `result[r, c] = sum over j of weights[r, j] * table[indices[r, j], c]`. The host keeps indices in range.
+
+    - C1: `table` is constant, and the result has its columns.
+    - C2: `indices` and `weights` have one shape.
+
+    ```mlir
+    %y = vlm.blend_rows %table, %rows, %weights
+        : (tensor<16x64xbf16>, tensor<?x4xi32>, tensor<?x4xf32>) -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins Vlm_FloatMatrix:$table, Vlm_Records:$indices, Vlm_F32Matrix:$weights);
+  let results = (outs Vlm_F32Matrix:$result);
+}
+
+def Vlm_JoinRowsOp : Vlm_Op<"join_rows", [AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "Views each run of consecutive rows as one row";
+  let description = [{
+    Nothing moves. The result's type names its own row symbol, which the host keeps in proportion to the input's.
+
+    - C1: the result's columns are a multiple of the input's.
+
+    ```mlir
+    %y = vlm.join_rows %x : (tensor<?x16xf32>) -> tensor<?x64xf32, #vlm.rows<"num_visual_tokens">>
+    ```
+  }];
+  let arguments = (ins Vlm_FloatMatrix:$input);
+  let results = (outs Vlm_FloatMatrix:$result);
+}
+
 def Vlm_FeedTokensOp : Vlm_Op<"feed_tokens"> {
   let summary = "Fills in the tokens that the previous job sampled, which the host has not seen yet";
   let description = [{
@@ -204,6 +268,22 @@ def Vlm_RmsNormOp : Vlm_Op<"rms_norm"> {
 
     ```mlir
     %y = vlm.rms_norm %x, %gain {epsilon = 1.0e-6 : f32} : (tensor<?x64xf32>, tensor<64xbf16>) -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins Vlm_FloatMatrix:$input, Vlm_FloatVector:$gain, F32Attr:$epsilon);
+  let results = (outs Vlm_F32Matrix:$result);
+}
+
+def Vlm_LayerNormOp : Vlm_Op<"layer_norm"> {
+  let summary = "Layer normalisation of each row, without its bias";
+  let description = [{
+    With `d = x - mean(x)`, a row becomes `d / sqrt(mean(d * d) + epsilon) * gain`.
+
+    - C1: `gain` is a constant with one entry a column.
+    - C2: the shape stays the same.
+
+    ```mlir
+    %y = vlm.layer_norm %x, %gain {epsilon = 1.0e-6 : f32} : (tensor<?x64xf32>, tensor<64xbf16>) -> tensor<?x64xf32>
     ```
   }];
   let arguments = (ins Vlm_FloatMatrix:$input, Vlm_FloatVector:$gain, F32Attr:$epsilon);
@@ -243,6 +323,22 @@ def Vlm_RopeOp : Vlm_Op<"rope"> {
   }];
   let arguments = (ins Vlm_FloatMatrix:$input, Vlm_F32Matrix:$table);
   let results = (outs Vlm_F32Matrix:$result);
+}
+
+def Vlm_KvScratchOp : Op<VlmDialect, "kv_scratch", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "A cache in the arena, with a slot for each row of `slots`";
+  let description = [{
+    It holds the keys and values of one `vlm.span_attention`, in the layout that the target's kernels read.
+
+    - C1: the cache has one layer.
+
+    ```mlir
+    %cache = vlm.kv_scratch %slots : (tensor<?xi32>) -> !vlm.kv_cache<1, 2, 32, 64, bf16>
+    ```
+  }];
+  let arguments = (ins Vlm_Indices:$slots);
+  let results = (outs Vlm_KvCacheType:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
 def Vlm_KvWriteOp : Vlm_Op<"kv_write", [AllTypesMatch<["cache", "result"]>]> {
@@ -285,6 +381,27 @@ def Vlm_AttentionOp : Vlm_Op<"attention"> {
   let results = (outs Vlm_F32Matrix:$result);
 }
 
+def Vlm_SpanAttentionOp : Vlm_Op<"span_attention"> {
+  let summary = "Attention inside spans of rows, such as windows or whole images";
+  let description = [{
+    Query `r` weighs the keys in slots `spans[r, 0]` to `spans[r, 1]`, both included, by `softmax(scale * q . k)`.
+    Neither column of `spans` ever falls from one row to the next, and no span passes the last row. `longest` is the most
+    keys in a span, or 0 if that has no limit; it only guides the choice of kernel. A kernel may round the softmax weights
+    to the cache's element type.
+
+    - C1: the queries have the cache's heads, and the result has their shape.
+    - C2: `spans` has two columns.
+
+    ```mlir
+    %y = vlm.span_attention %q, %cache, %spans {longest = 64, scale = 0.18 : f32}
+        : (tensor<?x64xbf16>, !vlm.kv_cache<1, 2, 32, 64, bf16>, tensor<?x2xi32>) -> tensor<?x64xf32>
+    ```
+  }];
+  let arguments = (ins Vlm_FloatMatrix:$queries, Vlm_KvCacheType:$cache, Vlm_Records:$spans, F32Attr:$scale,
+                       ConfinedAttr<I64Attr, [IntNonNegative]>:$longest);
+  let results = (outs Vlm_F32Matrix:$result);
+}
+
 def Vlm_SampleOp : Vlm_Op<"sample"> {
   let summary = "Picks the next token of each row";
   let description = [{
@@ -309,7 +426,7 @@ def Vlm_FusionOp : Op<VlmDialect, "fusion", [RecursiveMemoryEffects, Recursively
     an anchor there is only an epilogue, with no argument: a row-wise kernel.
 
     - C1: the prologue and the anchor are both present or both absent.
-    - C2: the anchor holds one `vlm.matmul`, perhaps after a `vlm.dequantize`, or one `vlm.attention`.
+    - C2: the anchor holds one `vlm.matmul`, perhaps after a `vlm.dequantize`, or one attention op.
     - C3: each region yields the types that the next one takes, and the epilogue yields the results' types.
 
     ```mlir

@@ -10,6 +10,7 @@ namespace vlmc::vlm {
 namespace {
 
 constexpr int64_t kPositionAxes = 3;
+constexpr int64_t kSpanEnds = 2;
 template <typename Record>
 constexpr int64_t kWords = sizeof(Record) / sizeof(int32_t);
 
@@ -50,7 +51,7 @@ bool HoldsOneAnchor(mlir::Block& block) {
     if (!matmul || matmul.getWeights() != dequantize.getResult()) return false;
     op = matmul;
   }
-  return llvm::isa<MatmulOp, AttentionOp>(op) && op->getNextNode() == &block.back() &&
+  return llvm::isa<MatmulOp, AttentionOp, SpanAttentionOp>(op) && op->getNextNode() == &block.back() &&
          llvm::equal(block.getArguments(), op->getOperands().take_front()) &&
          llvm::equal(block.back().getOperands(), op->getResults());
 }
@@ -77,6 +78,14 @@ mlir::LogicalResult ConcatOp::verify() {
   }
   if (rows == getType().getDimSize(0)) return mlir::success();
   return Violates(*this, 2) << "the parts have " << rows << " rows, but the result is " << getType();
+}
+
+mlir::LogicalResult PadOp::verify() {
+  if (IsConstant(getInput()) && llvm::all_of_zip(ShapeOf(getInput()), getType().getShape(), std::less_equal())) {
+    return mlir::success();
+  }
+  return Violates(*this, 1) << "input must be a constant that fits in " << getType() << ", but is "
+                            << getInput().getType();
 }
 
 mlir::LogicalResult DequantizeOp::verify() {
@@ -138,9 +147,37 @@ mlir::LogicalResult GatherOp::verify() {
   return VerifyColumns(*this, 1, "the result", getResult(), ColumnsOf(getSource()));
 }
 
+mlir::LogicalResult OverlayOp::verify() {
+  if (IsConstant(getSource())) return Violates(*this, 1) << "source must not be constant";
+  if (mlir::failed(VerifyColumns(*this, 1, "source", getSource(), ColumnsOf(getInput())))) return mlir::failure();
+  return VerifySameShape(*this, 1);
+}
+
+mlir::LogicalResult BlendRowsOp::verify() {
+  if (!IsConstant(getTable())) return Violates(*this, 1) << "table must be constant";
+  if (mlir::failed(VerifyColumns(*this, 1, "the result", getResult(), ColumnsOf(getTable())))) return mlir::failure();
+  if (ShapeOf(getIndices()) == ShapeOf(getWeights())) return mlir::success();
+  return Violates(*this, 2) << "indices and weights must have one shape, but are " << getIndices().getType() << " and "
+                            << getWeights().getType();
+}
+
+mlir::LogicalResult JoinRowsOp::verify() {
+  if (Divides(ColumnsOf(getInput()), ColumnsOf(getResult()))) return mlir::success();
+  return Violates(*this, 1) << "the result must have a multiple of the columns of " << getInput().getType()
+                            << ", but is " << getType();
+}
+
 mlir::LogicalResult RmsNormOp::verify() {
   if (!IsConstant(getGain()) || !Divides(ColumnsOf(getGain()), ColumnsOf(getInput()))) {
     return Violates(*this, 1) << "gain must be a constant whose size divides the columns of " << getInput().getType()
+                              << ", but is " << getGain().getType();
+  }
+  return VerifySameShape(*this, 2);
+}
+
+mlir::LogicalResult LayerNormOp::verify() {
+  if (!IsConstant(getGain()) || ColumnsOf(getGain()) != ColumnsOf(getInput())) {
+    return Violates(*this, 1) << "gain must be a constant with one entry for each column of " << getInput().getType()
                               << ", but is " << getGain().getType();
   }
   return VerifySameShape(*this, 2);
@@ -164,6 +201,11 @@ mlir::LogicalResult RopeOp::verify() {
   return VerifySameShape(*this, 2);
 }
 
+mlir::LogicalResult KvScratchOp::verify() {
+  if (getType().getLayers() == 1) return mlir::success();
+  return Violates(*this, 1) << "the cache must have one layer, but has " << getType().getLayers();
+}
+
 mlir::LogicalResult KvWriteOp::verify() {
   const KvCacheType cache = getCache().getType();
   if (mlir::failed(VerifyColumns(*this, 1, "input", getInput(), cache.getHeads() * cache.getHeadSize()))) {
@@ -184,6 +226,14 @@ mlir::LogicalResult AttentionOp::verify() {
       mlir::succeeded(VerifyColumns(*this, 3, "sequences", getSequences(), kWords<ports::SequenceRow>)));
 }
 
+mlir::LogicalResult SpanAttentionOp::verify() {
+  const KvCacheType cache = getCache().getType();
+  return mlir::success(
+      mlir::succeeded(VerifyColumns(*this, 1, "the queries", getQueries(), cache.getHeads() * cache.getHeadSize())) &&
+      mlir::succeeded(VerifySameShape(*this, 1)) &&
+      mlir::succeeded(VerifyColumns(*this, 2, "spans", getSpans(), kSpanEnds)));
+}
+
 mlir::LogicalResult SampleOp::verify() {
   return mlir::success(
       mlir::succeeded(VerifyColumns(*this, 1, "settings", getSettings(), kWords<ports::SamplingRow>)) &&
@@ -197,7 +247,7 @@ mlir::LogicalResult FusionOp::verifyRegions() {
   }
   if (!getAnchor().empty() && !HoldsOneAnchor(getAnchor().front())) {
     return Violates(*this, 2) << "the anchor must yield one vlm.matmul, perhaps after its vlm.dequantize, or one "
-                                 "vlm.attention, of its argument";
+                                 "attention op, of its argument";
   }
   mlir::TypeRange yielded;
   for (mlir::Region& region : getOperation()->getRegions()) {
