@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "runtime/device/device.h"
+
+namespace vlmc {
+
+// The work of one `vision` job: whole images, tiles or video slices that follow one another in a prompt.
+struct VisualPiece {
+  int32_t patches = 0;
+  int32_t tokens = 0;
+  // The ports of those names in plan/ports.h. Those that the model does not take are empty.
+  std::vector<uint8_t> pixels;
+  std::vector<int32_t> patch_positions;
+  std::vector<int32_t> patch_slots;
+  std::vector<int32_t> image_spans;
+  std::vector<int32_t> window_spans;
+  std::vector<int32_t> table_rows;
+  std::vector<float> table_weights;
+
+  int32_t first_token = 0;  // In the prompt.
+  // For each token from `first_token` to the piece's last: its row of the job's results, or -1 for text in between.
+  std::vector<int32_t> rows;
+
+  // All that the job takes, sizes included. They point into this piece.
+  std::vector<Job::Input> Inputs() const;
+};
+
+// What a prompt with images or videos has besides its tokens.
+struct VisualPrompt {
+  std::vector<VisualPiece> pieces;  // In prompt order.
+  // For each token of the prompt: time, height and width. Empty where positions are those of plain text.
+  std::vector<std::array<int32_t, 3>> positions;
+  int32_t position_shift = 0;  // Token n after the prompt is at n + position_shift, on all three axes.
+};
+
+}  // namespace vlmc
