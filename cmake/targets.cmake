@@ -26,6 +26,9 @@ endfunction()
 
 # MLIR's headers take seconds to parse, so a target with several units that include them precompiles them.
 function(vlmc_precompile_mlir name)
+  # A precompiled header holds absolute paths, so ccache must not hand it to another build folder.
+  string(MD5 folder ${PROJECT_BINARY_DIR})
+  target_compile_definitions(${name} PRIVATE VLMC_BUILD_FOLDER=${folder})
   target_precompile_headers(${name} PRIVATE <mlir/Dialect/Func/IR/FuncOps.h> <mlir/IR/Builders.h> <mlir/IR/BuiltinOps.h>
                             <mlir/IR/PatternMatch.h> <mlir/Pass/Pass.h> <llvm/ADT/TypeSwitch.h>)
 endfunction()
