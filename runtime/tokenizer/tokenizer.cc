@@ -84,6 +84,11 @@ absl::StatusOr<std::unique_ptr<Tokenizer>> Tokenizer::FromJson(std::string_view 
 }
 
 absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text, bool add_special_tokens) const {
+  return Encode(text, add_special_tokens, [](std::string_view stretch) { return std::string(stretch); });
+}
+
+absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(
+    std::string_view text, bool add_special_tokens, absl::FunctionRef<std::string(std::string_view)> unescape) const {
   if (text.size() > kMaxTextBytes) {
     return Invalid("the text has ", HumanBytes(text.size()), ", but the limit is ", HumanBytes(kMaxTextBytes));
   }
@@ -97,7 +102,7 @@ absl::StatusOr<std::vector<int32_t>> Tokenizer::Encode(std::string_view text, bo
   const auto encode_word = [&](std::string_view word) { stages.model.Encode(word, scratch, ids); };
   RETURN_IF_ERROR(stages.raw_tokens.Split(text, ids, [&](std::string_view raw, bool starts_text) {
     return stages.normalized_tokens.Split(stages.normalizer.Apply(raw), ids, [&](std::string_view part, bool first) {
-      return stages.pre_tokenizer.Split(part, starts_text && first, encode_word);
+      return stages.pre_tokenizer.Split(unescape(part), starts_text && first, encode_word);
     });
   }));
   if (add_special_tokens) ids.insert(ids.end(), stages.post_processor.after.begin(), stages.post_processor.after.end());

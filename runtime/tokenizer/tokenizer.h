@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace vlmc {
@@ -30,6 +31,10 @@ class Tokenizer {
   // `add_special_tokens` applies the post-processor (BOS); special tokens written in `text` are always recognised.
   // Invalid UTF-8 is an error, and so is more than kMaxTextBytes.
   absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text, bool add_special_tokens) const;
+  // The same for a text in which some spellings of added tokens have been disguised. `unescape` is given each stretch
+  // between the added tokens, and its result is encoded as ordinary text.
+  absl::StatusOr<std::vector<int32_t>> Encode(std::string_view text, bool add_special_tokens,
+                                              absl::FunctionRef<std::string(std::string_view)> unescape) const;
 
   // Looks a token up as tokenizer.json spells it, such as "<|im_end|>".
   std::optional<int32_t> TokenId(std::string_view token) const;

@@ -27,6 +27,9 @@ struct ExpandedPrompt {
 // A request goes through Protect, the chat template and Expand, whether or not it has an image.
 class Preprocessor {
  public:
+  // Slices share a job up to this many patches, which keeps a GPU busy and still lets other requests in between.
+  static constexpr int64_t kPiecePatches = 16384;
+
   // The model and the tokenizer outlive it. `max_patches` is the most that one vision job takes; for `context_tokens`,
   // see Sizer.
   static absl::StatusOr<std::unique_ptr<Preprocessor>> Create(const fb::VisionModel& model, const Tokenizer& tokenizer,

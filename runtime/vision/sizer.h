@@ -9,6 +9,8 @@
 
 namespace vlmc {
 
+struct AreaLimits;
+
 // Decides which frames a model sees, and at what size. Only Fit needs pixels, so limits are checked before decoding.
 // An upper limit above what one vision job holds is lowered to that; a lower limit above it is refused.
 class Sizer {
@@ -34,8 +36,17 @@ class Sizer {
   // Resamples an image or frame to `size.processed`, as the model's processor does. One of that size is returned as it
   // is. Calling this on each frame as it is decoded keeps a long video from being held at its full size.
   Image Fit(Image frame, const VisualSize& size, bool is_video) const;
+  // The same without that exception. With tiles, the way to `size.processed` leads through another size.
+  Image Resample(Image frame, const VisualSize& size, bool is_video) const;
 
  private:
+  int64_t TokenSide() const { return int64_t{model_->patch_size()} * model_->merge_size(); }
+  int64_t TokenPixels() const { return TokenSide() * TokenSide(); }
+  int64_t MaxFrames(const VisualOptions& options) const;
+  AreaLimits VideoLimits(const fb::AreaSizing& sizing, int64_t frames, const VisualOptions& options) const;
+  absl::StatusOr<VisualSize> SizeByArea(ImageSize original, const AreaLimits& limits, int64_t slices,
+                                        const VisualOptions& options) const;
+
   const fb::VisionModel* model_;
   int64_t max_tokens_;  // Of one job.
   int64_t context_tokens_;

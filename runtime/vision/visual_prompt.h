@@ -2,10 +2,10 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "runtime/device/device.h"
+#include "runtime/image/pixel_buffer.h"
 
 namespace vlmc {
 
@@ -13,8 +13,8 @@ namespace vlmc {
 struct VisualPiece {
   int32_t patches = 0;
   int32_t tokens = 0;
-  // The ports of those names in plan/ports.h. Those that the model does not take are empty.
-  std::vector<uint8_t> pixels;
+  // The ports of those names in plan/ports.h. The last three are empty without windows or a table.
+  PixelBuffer pixels;
   std::vector<int32_t> patch_positions;
   std::vector<int32_t> patch_slots;
   std::vector<int32_t> image_spans;
