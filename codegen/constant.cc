@@ -1,12 +1,24 @@
 #include "codegen/constant.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "dialects/vlm.h"
 #include "plan/header.h"
 
 namespace vlmc {
+namespace {
+
+// Moves dense rows apart in place, and ends each with zeros.
+void SpreadRows(int64_t rows, int64_t narrow_bytes, int64_t wide_bytes, std::byte* data) {
+  for (int64_t row = rows - 1; row >= 0; --row) {
+    std::memmove(data + row * wide_bytes, data + row * narrow_bytes, narrow_bytes);
+    std::memset(data + row * wide_bytes + narrow_bytes, 0, wide_bytes - narrow_bytes);
+  }
+}
+
+}  // namespace
 
 Constant::Constant(mlir::Value value, const WeightSource& source)
     : rows_(vlm::TensorTypeOf(value).getRank() == 1 ? 1 : vlm::RowBoundOf(value)),
@@ -22,7 +34,8 @@ Constant::Constant(mlir::Value value, const WeightSource& source)
     while (std::ssize(literal_) < row_bytes()) literal_.insert(literal_.end(), stored.begin(), stored.end());
     key_ = absl::StrCat("constant ", absl::Hex(Checksum(literal_)));
   } else {
-    key_ = absl::StrCat(NameOf(element_), "(");
+    key_ = value.getDefiningOp<vlm::PadOp>() ? absl::StrCat(rows_, "x", columns_, "(")
+                                             : absl::StrCat(NameOf(element_), "(");
     for (const mlir::Value operand : value.getDefiningOp()->getOperands()) {
       if (!parts_.empty()) key_ += ", ";
       key_ += parts_.emplace_back(operand, source).key();
@@ -43,10 +56,12 @@ void Constant::ReadRows(int64_t first, int64_t count, std::span<std::byte> out) 
       part.ReadRows(first, taken, stored);
       ConvertFloats(part.element(), stored, element_, out);
     }
+    if (part.columns() < columns_) SpreadRows(taken, part.columns() * BytesOf(element_), row_bytes(), out.data());
     out = out.subspan(taken * row_bytes());
     count -= taken;
     first = std::max<int64_t>(0, first - part.rows());
   }
+  if (!parts_.empty()) std::ranges::fill(out.first(count * row_bytes()), std::byte{0});  // The rows that padding adds.
 }
 
 }  // namespace vlmc

@@ -31,7 +31,7 @@ class Constant {
   int64_t rows_;
   int64_t columns_;
   Element element_;
-  // One of these: a weight's source, a constant's bytes, or the operands of a cast or concatenation.
+  // One of these: a weight's source, a constant's bytes, or the operands of a cast, concatenation or padding.
   const WeightSource* source_ = nullptr;
   std::vector<std::byte> literal_;
   std::vector<Constant> parts_;

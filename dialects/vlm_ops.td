@@ -198,7 +198,7 @@ def Vlm_GatherOp : Vlm_Op<"gather"> {
 def Vlm_OverlayOp : Vlm_Op<"overlay"> {
   let summary = "Replaces some rows by rows of another matrix, or adds those to them";
   let description = [{
-    Where `indices[r]` is negative, row `r` stays as it is, and nothing of `source` is read. Elsewhere it is replaced
+    Where `indices[r]` is negative, row `r` stays as it is, whatever `source` holds. Elsewhere it is replaced
     by `source[indices[r]]`, or that is added to it. This is how a vision tower's output enters the text model.
 
     - C1: `source` is not constant and has the columns of `input`, and the shape stays the same.
@@ -339,6 +339,7 @@ def Vlm_KvScratchOp : Op<VlmDialect, "kv_scratch", [MemoryEffects<[MemAlloc]>]> 
   let arguments = (ins Vlm_Indices:$slots);
   let results = (outs Vlm_KvCacheType:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
 }
 
 def Vlm_KvWriteOp : Vlm_Op<"kv_write", [AllTypesMatch<["cache", "result"]>]> {

@@ -25,25 +25,29 @@ void RetypeCache(mlir::Value value, mlir::Type element) {
   }
 }
 
+// Rows are rounded before they are joined, so that the kernel that makes them does it.
+mlir::Value Round(mlir::OpBuilder builder, mlir::Value value, mlir::Type element) {
+  const mlir::Type type = vlm::MatrixLike(value, vlm::ColumnsOf(value), element);
+  auto join = value.getDefiningOp<vlm::JoinRowsOp>();
+  if (!join) return vlm::CastOp::create(builder, value.getLoc(), type, value);
+  return vlm::JoinRowsOp::create(builder, join.getLoc(), type, Round(builder, join.getInput(), element));
+}
+
 void RoundOperands(mlir::func::FuncOp function, mlir::Type element) {
   llvm::DenseMap<mlir::Value, mlir::Value> casts;
   const auto round = [&](mlir::OpOperand& operand) {
     const mlir::Value value = operand.get();
     if (vlm::ElementTypeOf(value) == element) return;
     mlir::Value& cast = casts[value];
-    if (!cast) {
-      mlir::OpBuilder builder(operand.getOwner());
-      cast =
-          vlm::CastOp::create(builder, value.getLoc(), vlm::MatrixLike(value, vlm::ColumnsOf(value), element), value);
-    }
+    if (!cast) cast = Round(mlir::OpBuilder(operand.getOwner()), value, element);
     operand.set(cast);
   };
   for (mlir::Operation& op : function.front()) {
     if (auto matmul = llvm::dyn_cast<vlm::MatmulOp>(op)) {
       round(matmul.getInputMutable());
       if (vlm::IsConstant(matmul.getWeights())) round(matmul.getWeightsMutable());
-    } else if (auto attention = llvm::dyn_cast<vlm::AttentionOp>(op)) {
-      round(attention.getQueriesMutable());
+    } else if (llvm::isa<vlm::AttentionOp, vlm::SpanAttentionOp>(op)) {
+      round(op.getOpOperand(0));
     } else if (auto gather = llvm::dyn_cast<vlm::GatherOp>(op); gather && vlm::IsConstant(gather.getSource())) {
       // An embedding is rounded like a weight, so that a head tied to it is the same constant.
       round(gather.getSourceMutable());
@@ -62,7 +66,9 @@ struct AssignDtypesPass : PassBase<AssignDtypesPass> {
     if (!element) return function.emitError("dtype must be f32, bf16 or f16, but is '") << dtype.getValue() << "'";
     if (!element.isF32()) RoundOperands(function, element);
     for (const mlir::Value argument : function.getArguments()) RetypeCache(argument, element);
-    for (vlm::KvWriteOp write : function.getOps<vlm::KvWriteOp>()) RetypeCache(write, element);
+    for (mlir::Operation& op : function.front()) {
+      if (llvm::isa<vlm::KvScratchOp, vlm::KvWriteOp>(op)) RetypeCache(op.getResult(0), element);
+    }
     UpdateSignature(function);
     return mlir::success();
   }

@@ -6,6 +6,7 @@
 //                   anchor(%queries) { yield vlm.attention %queries, ... }
 //                   epilogue(%mix) { yield vlm.cast %mix }
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "passes/fusion.h"
 #include "passes/pass_base.h"
 #include "passes/passes.h"
@@ -18,9 +19,10 @@ struct FuseAttentionPass : PassBase<FuseAttentionPass> {
   static constexpr llvm::StringLiteral kSummary = "Wrap each attention and the elementwise ops after it in a fusion";
 
   static mlir::LogicalResult Run(mlir::func::FuncOp function) {
-    for (const vlm::AttentionOp attention : llvm::to_vector(function.getOps<vlm::AttentionOp>())) {
-      GrowEpilogue(WrapAnchor(attention),
-                   [](mlir::Operation* op) { return llvm::isa<vlm::UnaryOp, vlm::BinaryOp, vlm::CastOp>(op); });
+    const auto attentions = llvm::filter_to_vector(llvm::make_pointer_range(function.front()),
+                                                   llvm::IsaPred<vlm::AttentionOp, vlm::SpanAttentionOp>);
+    for (mlir::Operation* attention : attentions) {
+      GrowEpilogue(WrapAnchor(attention), llvm::IsaPred<vlm::UnaryOp, vlm::BinaryOp, vlm::CastOp, vlm::OverlayOp>);
     }
     return mlir::success();
   }

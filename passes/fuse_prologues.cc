@@ -13,11 +13,9 @@
 namespace vlmc {
 namespace {
 
-// A gather reads other rows than its own, so its source has to be in memory.
 bool OnlyFeeds(mlir::Operation* op, mlir::Block& prologue) {
   return llvm::all_of(op->getUses(), [&](mlir::OpOperand& use) {
-    auto gather = llvm::dyn_cast<vlm::GatherOp>(use.getOwner());
-    return use.getOwner()->getBlock() == &prologue && !(gather && gather.getSource() == use.get());
+    return use.getOwner()->getBlock() == &prologue && !IsReadFromMemory(use);
   });
 }
 
@@ -25,7 +23,8 @@ bool CanRunIn(mlir::Operation* op, mlir::Block& prologue) {
   if (auto norm = llvm::dyn_cast<vlm::RmsNormOp>(op)) {
     return vlm::ColumnsOf(norm.getGain()) == vlm::ColumnsOf(norm) && prologue.getOps<vlm::RmsNormOp>().empty();
   }
-  return llvm::isa<vlm::CastOp, vlm::UnaryOp, vlm::BinaryOp, vlm::PermuteColumnsOp, vlm::GatherOp>(op) &&
+  return llvm::isa<vlm::CastOp, vlm::UnaryOp, vlm::BinaryOp, vlm::PermuteColumnsOp, vlm::GatherOp, vlm::OverlayOp,
+                   vlm::BlendRowsOp>(op) &&
          !IsConstantOp(op);
 }
 

@@ -3,6 +3,7 @@
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/SmallPtrSet.h"
 #include "llvm/ADT/SmallVectorExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 namespace vlmc {
 namespace {
@@ -26,6 +27,12 @@ bool HidesCache(const Group& group, mlir::Operation* op) {
   return write && group.members.contains(write.getCache().getDefiningOp()) && !write.getCache().hasOneUse();
 }
 
+bool NeedsMemberInMemory(const Group& group, mlir::Operation* op) {
+  return llvm::any_of(op->getOpOperands(), [&](mlir::OpOperand& operand) {
+    return group.members.contains(operand.get().getDefiningOp()) && IsReadFromMemory(operand);
+  });
+}
+
 // One scan down from `seed`, which ends at the members' last user: within a layer, for a transformer.
 Group Collect(mlir::Operation* seed, bool takes_independent_ops, Admit admit) {
   Group group;
@@ -43,7 +50,8 @@ Group Collect(mlir::Operation* seed, bool takes_independent_ops, Admit admit) {
     if (users_ahead.empty() && !(takes_independent_ops && dependents.empty())) break;
     const bool is_user = users_ahead.erase(op);
     const bool is_blocked = blocked.contains(op);
-    if ((is_user || takes_independent_ops) && !is_blocked && !HidesCache(group, op) && admit(op)) {
+    if ((is_user || takes_independent_ops) && !is_blocked && !HidesCache(group, op) &&
+        !NeedsMemberInMemory(group, op) && admit(op)) {
       take(op);
     } else if (is_user || is_blocked) {
       dependents.push_back(op);
@@ -83,6 +91,14 @@ vlm::FusionOp Enclose(const Group& group) {
 }
 
 }  // namespace
+
+bool IsReadFromMemory(mlir::OpOperand& operand) {
+  return llvm::TypeSwitch<mlir::Operation*, bool>(operand.getOwner())
+      .Case<vlm::GatherOp, vlm::OverlayOp>([&](auto op) { return &operand == &op.getSourceMutable(); })
+      .Case([&](vlm::BlendRowsOp blend) { return &operand == &blend.getWeightsMutable(); })
+      .Case([&](vlm::RopeOp rope) { return &operand == &rope.getTableMutable(); })
+      .Default(false);
+}
 
 vlm::FusionOp WrapAnchor(mlir::Operation* anchor) {
   const mlir::Location location = anchor->getLoc();

@@ -5,9 +5,12 @@
 // How the fusion passes build fusions. What may go in one is each pass's own business.
 namespace vlmc {
 
-// Says whether an op joins the fusion. It is asked in program order, only about ops that can join without a cycle,
-// and a yes is final.
+// Says whether an op joins the fusion. It is asked in program order, only about ops that can join without a cycle
+// and need no member in memory, and a yes is final.
 using Admit = llvm::function_ref<bool(mlir::Operation*)>;
+
+// Whether the op reads other elements of this operand than its own, so that its fusion cannot also compute them.
+bool IsReadFromMemory(mlir::OpOperand& operand);
 
 // Replaces a matmul or attention by a fusion around it, whose prologue and epilogue pass their value through.
 vlm::FusionOp WrapAnchor(mlir::Operation* anchor);

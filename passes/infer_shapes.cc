@@ -47,10 +47,30 @@ mlir::LogicalResult BoundArgument(mlir::func::FuncOp function, mlir::BlockArgume
 mlir::Value CompanionOf(mlir::Operation* op) {
   return llvm::TypeSwitch<mlir::Operation*, mlir::Value>(op)
       .Case([](vlm::BinaryOp binary) { return vlm::IsConstant(binary.getRhs()) ? mlir::Value() : binary.getRhs(); })
+      .Case([](vlm::OverlayOp overlay) { return overlay.getIndices(); })
+      .Case([](vlm::BlendRowsOp blend) { return blend.getWeights(); })
       .Case([](vlm::RopeOp rope) { return rope.getTable(); })
       .Case([](vlm::KvWriteOp write) { return write.getSlots(); })
+      .Case([](vlm::SpanAttentionOp attention) { return attention.getSpans(); })
       .Case([](vlm::SampleOp sample) { return sample.getSettings(); })
       .Default(mlir::Value());
+}
+
+// The result keeps its own symbol, whose limit has to cover the same memory as the input's.
+mlir::LogicalResult BoundJoinedRows(vlm::JoinRowsOp join) {
+  const vlm::RowsAttr declared = vlm::RowsOf(join);
+  if (!declared || vlm::TensorTypeOf(join).hasStaticShape()) {
+    return join.emitOpError("needs a result with dynamic rows and a #vlm.rows encoding, but has ") << join.getType();
+  }
+  const int64_t limit = LimitOf(join->getParentOfType<mlir::func::FuncOp>(), declared.getSymbol());
+  const int64_t run = vlm::ColumnsOf(join) / vlm::ColumnsOf(join.getInput());
+  const int64_t input_rows = vlm::RowBoundOf(join.getInput());
+  if (input_rows % run != 0 || input_rows / run != limit) {
+    return join.emitOpError("joins up to ") << input_rows << " rows in runs of " << run << ", but the limit of '"
+                                            << declared.getSymbol() << "' in vlm.limits is " << limit;
+  }
+  SetRows(join, vlm::RowsAttr::get(join.getContext(), declared.getSymbol(), limit));
+  return mlir::success();
 }
 
 mlir::LogicalResult InferRows(mlir::Operation* op) {
@@ -66,7 +86,8 @@ mlir::LogicalResult InferRows(mlir::Operation* op) {
     return op->emitOpError("needs operands with the same rows, but has ")
            << activation.getType() << " and " << companion.getType();
   }
-  if (llvm::isa<vlm::KvWriteOp>(op)) return mlir::success();
+  if (llvm::isa<vlm::KvScratchOp, vlm::KvWriteOp>(op)) return mlir::success();
+  if (auto join = llvm::dyn_cast<vlm::JoinRowsOp>(op)) return BoundJoinedRows(join);
 
   const mlir::Value result = op->getResult(0);
   const vlm::RowsAttr declared = vlm::RowsOf(result);
@@ -91,6 +112,7 @@ mlir::LogicalResult CheckResults(mlir::func::FuncOp function) {
     }
     if (llvm::isa<mlir::BlockArgument>(value)) return error() << " is an argument; return a computed tensor";
     if (llvm::isa<vlm::KvCacheType>(value.getType())) return error() << " is the KV cache, which is updated in place";
+    if (value.getDefiningOp<vlm::JoinRowsOp>()) return error() << " is a view of joined rows; return a computed tensor";
     if (!vlm::RowsOf(value)) return error() << " is a constant; return a computed tensor";
     if (!returned.insert(value).second) return error() << " is returned twice; give each tensor one name";
   }

@@ -8,8 +8,10 @@
 //   func @logits_8 {vlm.entry = "logits", vlm.limits = {num_rows = 8}}
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "passes/pass_base.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
@@ -61,6 +63,20 @@ std::vector<Bucket> RowBuckets(mlir::func::FuncOp function, llvm::StringRef symb
   return buckets;
 }
 
+// For a vision tower. A bucket holds a whole number of tokens.
+std::vector<Bucket> PatchBuckets(mlir::func::FuncOp function, llvm::ArrayRef<int64_t> sizes) {
+  const int64_t max_patches = LimitOf(function, ports::kNumPatches);
+  const int64_t max_tokens = LimitOf(function, ports::kNumVisualTokens);
+  const int64_t token_patches = max_patches / std::gcd(max_patches, max_tokens);
+  const auto whole = llvm::map_to_vector(sizes, [&](int64_t size) { return RoundUp(size, token_patches); });
+  std::vector<Bucket> buckets = RowBuckets(function, ports::kNumPatches, whole);
+  if (max_tokens == 0) return buckets;
+  for (Bucket& bucket : buckets) {
+    bucket.limits.emplace_back(ports::kNumVisualTokens, bucket.limits.front().second * max_tokens / max_patches);
+  }
+  return buckets;
+}
+
 // Null if the function has no result, or shapes have not been inferred.
 vlm::RowsAttr RowsOfFirstResult(mlir::func::FuncOp function) {
   if (function.getNumResults() == 0) return nullptr;
@@ -87,16 +103,19 @@ struct MakeBucketsPass : PassBase<MakeBucketsPass, mlir::ModuleOp> {
 
   ListOption<int64_t> decode{*this, "decode", llvm::cl::desc("Row bounds for jobs with one token a sequence")};
   ListOption<int64_t> prefill{*this, "prefill", llvm::cl::desc("Token bounds for other jobs")};
+  ListOption<int64_t> patches{*this, "patches", llvm::cl::desc("Patch bounds for vision jobs")};
 
   mlir::LogicalResult Run(mlir::ModuleOp module) {
-    for (const int64_t size : llvm::concat<int64_t>(*decode, *prefill)) {
+    for (const int64_t size : llvm::concat<int64_t>(*decode, *prefill, *patches)) {
       if (size <= 0) return module.emitError("a bucket's size must be positive, but is ") << size;
     }
     mlir::SymbolTable symbols(module);
     for (mlir::func::FuncOp function : llvm::to_vector(module.getOps<mlir::func::FuncOp>())) {
       function->setAttr(vlm::kEntryAttr, function.getNameAttr());
-      if (decode.empty() && prefill.empty()) continue;
-      if (LimitOf(function, ports::kQueryTokens) > 0) {
+      if (decode.empty() && prefill.empty() && patches.empty()) continue;
+      if (LimitOf(function, ports::kNumPatches) > 0) {
+        ReplaceByBuckets(function, PatchBuckets(function, *patches), symbols);
+      } else if (LimitOf(function, ports::kQueryTokens) > 0) {
         for (const char* symbol : {ports::kNumTokens, ports::kNumSequences, ports::kNumPages}) {
           if (LimitOf(function, symbol) > 0) continue;
           return function.emitError("@") << function.getName() << " limits query_tokens, so it must limit " << symbol;
@@ -112,10 +131,12 @@ struct MakeBucketsPass : PassBase<MakeBucketsPass, mlir::ModuleOp> {
 
 }  // namespace
 
-std::unique_ptr<mlir::Pass> CreateMakeBucketsPass(llvm::ArrayRef<int64_t> decode, llvm::ArrayRef<int64_t> prefill) {
+std::unique_ptr<mlir::Pass> CreateMakeBucketsPass(llvm::ArrayRef<int64_t> decode, llvm::ArrayRef<int64_t> prefill,
+                                                  llvm::ArrayRef<int64_t> patches) {
   auto pass = std::make_unique<MakeBucketsPass>();
   pass->decode = decode;
   pass->prefill = prefill;
+  pass->patches = patches;
   return pass;
 }
 

@@ -11,9 +11,11 @@
 namespace vlmc {
 
 std::unique_ptr<mlir::Pass> CreateInferShapesPass();
+std::unique_ptr<mlir::Pass> CreatePadWidthsPass();
 std::unique_ptr<mlir::Pass> CreateAssignDtypesPass(llvm::StringRef dtype);
 std::unique_ptr<mlir::Pass> CreateMergeMatmulsPass();
-std::unique_ptr<mlir::Pass> CreateMakeBucketsPass(llvm::ArrayRef<int64_t> decode, llvm::ArrayRef<int64_t> prefill);
+std::unique_ptr<mlir::Pass> CreateMakeBucketsPass(llvm::ArrayRef<int64_t> decode, llvm::ArrayRef<int64_t> prefill,
+                                                  llvm::ArrayRef<int64_t> patches);
 std::unique_ptr<mlir::Pass> CreateFuseDequantizePass();
 std::unique_ptr<mlir::Pass> CreateFuseAttentionPass();
 std::unique_ptr<mlir::Pass> CreateFuseEpiloguesPass();

@@ -8,10 +8,11 @@ namespace vlmc {
 void AddTensorPasses(mlir::OpPassManager& manager, const PipelineOptions& options) {
   mlir::OpPassManager& function = manager.nest<mlir::func::FuncOp>();
   function.addPass(CreateInferShapesPass());
+  function.addPass(CreatePadWidthsPass());
   function.addPass(CreateAssignDtypesPass(options.dtype));
   function.addPass(CreateMergeMatmulsPass());
 
-  manager.addPass(CreateMakeBucketsPass(options.decode_buckets, options.prefill_buckets));
+  manager.addPass(CreateMakeBucketsPass(options.decode_buckets, options.prefill_buckets, options.patch_buckets));
 
   mlir::OpPassManager& bucket = manager.nest<mlir::func::FuncOp>();
   bucket.addPass(CreateInferShapesPass());

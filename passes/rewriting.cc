@@ -6,6 +6,7 @@ bool IsConstantOp(mlir::Operation* op) { return op->getNumResults() == 1 && vlm:
 
 mlir::Value ActivationOf(mlir::Operation* op) {
   if (auto gather = llvm::dyn_cast<vlm::GatherOp>(op)) return gather.getIndices();
+  if (auto blend = llvm::dyn_cast<vlm::BlendRowsOp>(op)) return blend.getIndices();
   if (auto write = llvm::dyn_cast<vlm::KvWriteOp>(op)) return write.getInput();
   return op->getOperand(0);
 }

@@ -66,3 +66,29 @@ func.func @attention(%x: !row, %cache: !cache, %i: !ids, %s: tensor<?x4xi32>) {
       : (!row, !cache, tensor<?x4xi32>, !ids) -> !row
   return
 }
+
+// CHECK-LABEL: @span_attention
+// CHECK-NEXT: vlm.kv_scratch {{.*}} -> !vlm.kv_cache<1, 2, 4, 64, bf16>
+// CHECK-NEXT: vlm.kv_write key {{.*}} -> !vlm.kv_cache<1, 2, 4, 64, bf16>
+// CHECK-NEXT: %[[Q:.*]] = vlm.cast %arg0
+// CHECK-NEXT: vlm.span_attention %[[Q]], {{.*}} -> tensor<?x8xf32>
+// F32: vlm.span_attention %arg0, {{.*}} !vlm.kv_cache<1, 2, 4, 64, f32>
+func.func @span_attention(%x: !row, %i: !ids, %s: tensor<?x2xi32>) {
+  %cache = vlm.kv_scratch %i : (!ids) -> !cache
+  %c = vlm.kv_write key %cache, %x, %i {layer = 0} : (!cache, !row, !ids) -> !cache
+  %y = vlm.span_attention %x, %c, %s {longest = 0, scale = 1.0 : f32} : (!row, !cache, tensor<?x2xi32>) -> !row
+  return
+}
+
+!joined = tensor<?x16xf32, #vlm.rows<"m">>
+
+// CHECK-LABEL: @rows_are_rounded_before_they_join
+// CHECK: %[[X:.*]] = vlm.cast %arg0 : {{.*}} -> tensor<?x8xbf16>
+// CHECK-NEXT: %[[JOINED:.*]] = vlm.join_rows %[[X]] : {{.*}} -> tensor<?x16xbf16, #vlm.rows<"m">>
+// CHECK-NEXT: vlm.matmul %[[JOINED]]
+func.func @rows_are_rounded_before_they_join(%x: !row) {
+  %w = vlm.weight "w" : tensor<8x16xbf16>
+  %a = vlm.join_rows %x : (!row) -> !joined
+  %y = vlm.matmul %a, %w : (!joined, tensor<8x16xbf16>) -> !row
+  return
+}

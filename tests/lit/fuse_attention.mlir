@@ -40,3 +40,20 @@ func.func @slice_stays_outside(%q: !row, %c: !cache, %s: !sequences, %p: !ids) -
   %y = vlm.cast %b : (tensor<?x4xf32>) -> tensor<?x4xf16>
   return %y : tensor<?x4xf16>
 }
+
+// CHECK-LABEL: @spans
+// CHECK: } anchor {
+// CHECK-NEXT: ^bb0(%[[Q:.*]]: tensor<?x8xf32>):
+// CHECK-NEXT:   vlm.span_attention %[[Q]], %arg1, %arg2
+// CHECK:      } epilogue {
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT:   vlm.cast
+// CHECK-NEXT:   vlm.yield
+// CHECK-NEXT: }
+// CHECK-NEXT: vlm.join_rows
+func.func @spans(%q: !row, %c: !cache, %s: tensor<?x2xi32>) -> tensor<?x16xf16> {
+  %a = vlm.span_attention %q, %c, %s {longest = 0, scale = 1.0 : f32} : (!row, !cache, tensor<?x2xi32>) -> !row
+  %b = vlm.cast %a : (!row) -> tensor<?x8xf16>
+  %y = vlm.join_rows %b : (tensor<?x8xf16>) -> tensor<?x16xf16>
+  return %y : tensor<?x16xf16>
+}

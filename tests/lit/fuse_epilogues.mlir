@@ -200,3 +200,30 @@ func.func @cache_needed_between_writes(%x: !row, %cache: !cache, %slots: !ids) -
   %c2 = vlm.kv_write value %c1, %sum, %slots {layer = 0} : (!cache, !row, !ids) -> !cache
   return %c1 : !cache
 }
+
+// CHECK-LABEL: @overlay
+// CHECK: } epilogue {
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: vlm.binary add
+// CHECK-NEXT: %[[Y:.*]] = vlm.overlay add
+// CHECK-NEXT: vlm.yield %[[Y]] :
+func.func @overlay(%x: !row, %pool: !square, %rows: !ids) -> !row {
+  %w = vlm.weight "w" : !square
+  %sum = vlm.matmul %x, %w : (!row, !square) -> !row
+  %a = vlm.binary add %x, %sum : (!row, !row) -> !row
+  %y = vlm.overlay add %a, %pool, %rows : (!row, !square, !ids) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @source_of_an_overlay
+// CHECK: } epilogue {
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: vlm.yield
+// CHECK-NEXT: }
+// CHECK-NEXT: vlm.overlay
+func.func @source_of_an_overlay(%x: !row, %rows: !ids) -> !row {
+  %w = vlm.weight "w" : !square
+  %sum = vlm.matmul %x, %w : (!row, !square) -> !row
+  %y = vlm.overlay add %sum, %sum, %rows : (!row, !row, !ids) -> !row
+  return %y : !row
+}

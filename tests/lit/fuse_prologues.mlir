@@ -113,3 +113,28 @@ func.func @rope(%x: !row) -> !row {
   %y = vlm.matmul %a, %w : (!row, !w) -> !row
   return %y : !row
 }
+
+// CHECK-LABEL: @overlay_but_not_its_source
+// CHECK: vlm.unary relu
+// CHECK-NEXT: prologue {
+// CHECK-NEXT: vlm.unary neg
+// CHECK-NEXT: vlm.overlay
+func.func @overlay_but_not_its_source(%x: !row, %ids: !ids) -> !row {
+  %w = vlm.weight "w" : !w
+  %source = vlm.unary relu %x : (!row) -> !row
+  %a = vlm.unary neg %x : (!row) -> !row
+  %b = vlm.overlay replace %a, %source, %ids : (!row, !row, !ids) -> !row
+  %y = vlm.matmul %b, %w : (!row, !w) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @layer_norm
+// CHECK: prologue {
+// CHECK-NEXT: vlm.yield
+func.func @layer_norm(%x: !row) -> !row {
+  %w = vlm.weight "w" : !w
+  %gain = vlm.weight "gain" : tensor<8xf32>
+  %a = vlm.layer_norm %x, %gain {epsilon = 0.5 : f32} : (!row, tensor<8xf32>) -> !row
+  %y = vlm.matmul %a, %w : (!row, !w) -> !row
+  return %y : !row
+}

@@ -202,6 +202,68 @@ func.func @cycle(%x: !row, %ids: !ids) -> !row {
   return %y : !row
 }
 
+// CHECK-LABEL: @blend_overlay_and_layer_norm
+// CHECK: vlm.fusion
+// CHECK-NEXT: vlm.blend_rows
+// CHECK-NEXT: vlm.overlay
+// CHECK-NEXT: vlm.layer_norm
+// CHECK-NEXT: vlm.binary add
+func.func @blend_overlay_and_layer_norm(%x: !row, %ids: !ids, %picks: tensor<?x4xi32, #n>, %f: !head) -> !row {
+  %table = vlm.weight "table" : tensor<9x8xf16>
+  %gain = vlm.weight "gain" : !whole
+  %a = vlm.blend_rows %table, %picks, %f : (tensor<9x8xf16>, tensor<?x4xi32, #n>, !head) -> !row
+  %b = vlm.overlay replace %a, %x, %ids : (!row, !row, !ids) -> !row
+  %c = vlm.layer_norm %b, %gain {epsilon = 0.5 : f32} : (!row, !whole) -> !row
+  %y = vlm.binary add %c, %gain : (!row, !whole) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @two_kinds_of_norm
+// CHECK-COUNT-2: vlm.fusion
+func.func @two_kinds_of_norm(%x: !row) -> (!row, !row) {
+  %gain = vlm.weight "gain" : !whole
+  %a = vlm.layer_norm %x, %gain {epsilon = 0.5 : f32} : (!row, !whole) -> !row
+  %b = vlm.rms_norm %x, %gain {epsilon = 0.5 : f32} : (!row, !whole) -> !row
+  return %a, %b : !row, !row
+}
+
+// CHECK-LABEL: @layer_norm_after_layer_norm
+// CHECK-COUNT-2: vlm.fusion
+func.func @layer_norm_after_layer_norm(%x: !row) -> !row {
+  %gain = vlm.weight "gain" : !whole
+  %a = vlm.layer_norm %x, %gain {epsilon = 0.5 : f32} : (!row, !whole) -> !row
+  %y = vlm.layer_norm %a, %gain {epsilon = 0.5 : f32} : (!row, !whole) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @computed_overlay_source
+// CHECK-COUNT-2: vlm.fusion
+func.func @computed_overlay_source(%x: !row, %ids: !ids) -> !row {
+  %a = vlm.unary relu %x : (!row) -> !row
+  %y = vlm.overlay add %x, %a, %ids : (!row, !row, !ids) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @computed_blend_weights
+// CHECK-COUNT-2: vlm.fusion
+func.func @computed_blend_weights(%picks: tensor<?x4xi32, #n>, %f: !head) -> !row {
+  %table = vlm.weight "table" : tensor<9x8xf16>
+  %a = vlm.unary relu %f : (!head) -> !head
+  %y = vlm.blend_rows %table, %picks, %a : (tensor<9x8xf16>, tensor<?x4xi32, #n>, !head) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @joined_rows_pass_through_memory
+// CHECK: %[[A:.*]] = vlm.fusion
+// CHECK: vlm.join_rows %[[A]]
+// CHECK-NEXT: vlm.fusion
+func.func @joined_rows_pass_through_memory(%x: !head) -> !other {
+  %a = vlm.unary relu %x : (!head) -> !head
+  %b = vlm.join_rows %a : (!head) -> !other
+  %y = vlm.unary neg %b : (!other) -> !other
+  return %y : !other
+}
+
 // CHECK-LABEL: @sample_stays
 // CHECK-NEXT: vlm.sample
 func.func @sample_stays(%x: !row, %settings: tensor<?x9xi32>, %adjustments: tensor<?x3xi32>) -> tensor<?x42xi32> {

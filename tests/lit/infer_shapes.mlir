@@ -34,3 +34,20 @@ func.func @old_bounds_are_replaced(%x: !stale {vlm.input = "x"}) -> (!stale {vlm
   %y = vlm.unary relu %x : (!stale) -> !stale
   return %y : !stale
 }
+
+!picks = tensor<?x2xi32, #vlm.rows<"patches">>
+!factors = tensor<?x2xf32, #vlm.rows<"patches">>
+!joined = tensor<?x32xf32, #vlm.rows<"tokens">>
+
+// CHECK-LABEL: @joined_rows_have_their_own_symbol
+// CHECK: vlm.blend_rows {{.*}} -> tensor<?x8xf32, #vlm.rows<"patches", 12>>
+// CHECK: vlm.join_rows {{.*}} -> tensor<?x32xf32, #vlm.rows<"tokens", 3>>
+// CHECK: vlm.unary {{.*}} -> tensor<?x32xf32, #vlm.rows<"tokens", 3>>
+func.func @joined_rows_have_their_own_symbol(%i: !picks {vlm.input = "i"}, %f: !factors {vlm.input = "f"})
+    attributes {vlm.limits = {patches = 12, tokens = 3}} {
+  %table = vlm.weight "table" : tensor<9x8xf16>
+  %a = vlm.blend_rows %table, %i, %f : (tensor<9x8xf16>, !picks, !factors) -> !any
+  %b = vlm.join_rows %a : (!any) -> !joined
+  %y = vlm.unary gelu %b : (!joined) -> tensor<?x32xf32>
+  return
+}

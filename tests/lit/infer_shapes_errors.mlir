@@ -141,5 +141,68 @@ func.func @returns_twice(%x: !n {vlm.input = "x"}) -> (!n {vlm.output = "y"}, !n
 
 // -----
 
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+func.func @join_without_symbol(%x: !n {vlm.input = "x"}) attributes {vlm.limits = {n = 8, m = 4}} {
+  // expected-error @+1 {{needs a result with dynamic rows and a #vlm.rows encoding}}
+  %y = vlm.join_rows %x : (!n) -> tensor<?x16xf32>
+  return
+}
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+func.func @join_out_of_proportion(%x: !n {vlm.input = "x"}) attributes {vlm.limits = {n = 8, m = 4}} {
+  // expected-error @+1 {{joins up to 8 rows in runs of 4, but the limit of 'm' in vlm.limits is 4}}
+  %y = vlm.join_rows %x : (!n) -> tensor<?x32xf32, #vlm.rows<"m">>
+  return
+}
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+!m = tensor<?x16xf32, #vlm.rows<"m">>
+// expected-error @+1 {{result 0 of @returns_join is a view of joined rows}}
+func.func @returns_join(%x: !n {vlm.input = "x"}) -> (!m {vlm.output = "y"}) attributes {vlm.limits = {n = 8, m = 4}} {
+  %y = vlm.join_rows %x : (!n) -> !m
+  return %y : !m
+}
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+!m = tensor<?xi32, #vlm.rows<"m">>
+func.func @overlay_of_other_rows(%x: !n {vlm.input = "x"}, %i: !m {vlm.input = "i"})
+    attributes {vlm.limits = {n = 8, m = 4}} {
+  // expected-error @+1 {{needs operands with the same rows}}
+  %y = vlm.overlay add %x, %x, %i : (!n, !n, !m) -> !n
+  return
+}
+
+// -----
+
+!n = tensor<?x2xi32, #vlm.rows<"n">>
+!m = tensor<?x2xf32, #vlm.rows<"m">>
+func.func @blend_of_other_rows(%i: !n {vlm.input = "i"}, %f: !m {vlm.input = "f"})
+    attributes {vlm.limits = {n = 8, m = 4}} {
+  %table = vlm.weight "table" : tensor<9x8xf16>
+  // expected-error @+1 {{needs operands with the same rows}}
+  %y = vlm.blend_rows %table, %i, %f : (tensor<9x8xf16>, !n, !m) -> tensor<?x8xf32>
+  return
+}
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+!m = tensor<?x2xi32, #vlm.rows<"m">>
+!cache = !vlm.kv_cache<1, 2, 4, 64, f32>
+func.func @spans_of_other_rows(%q: !n {vlm.input = "q"}, %c: !cache, %s: !m {vlm.input = "s"})
+    attributes {vlm.limits = {n = 8, m = 4}} {
+  // expected-error @+1 {{needs operands with the same rows}}
+  %y = vlm.span_attention %q, %c, %s {longest = 0, scale = 1.0 : f32} : (!n, !cache, !m) -> !n
+  return
+}
+
+// -----
+
 // expected-error @+1 {{expected a body of one block}}
 func.func private @declaration()

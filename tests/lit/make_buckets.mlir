@@ -1,6 +1,8 @@
-// RUN: vlm-opt %s --vlm-make-buckets='decode=1,4,16 prefill=2,32,64' | FileCheck %s --implicit-check-not=func.func
+// RUN: vlm-opt %s --vlm-make-buckets='decode=1,4,16 prefill=2,32,64 patches=9,20,256' \
+// RUN:   | FileCheck %s --implicit-check-not=func.func
 // RUN: vlm-opt %s --vlm-make-buckets | FileCheck %s --check-prefix=ONE --implicit-check-not=func.func
 // RUN: not vlm-opt %s --vlm-make-buckets=decode=0 2>&1 | FileCheck %s --check-prefix=BAD
+// RUN: not vlm-opt %s --vlm-make-buckets=patches=0 2>&1 | FileCheck %s --check-prefix=BAD
 // BAD: a bucket's size must be positive, but is 0
 
 // CHECK: func.func @forward_decode_1() attributes {vlm.entry = "forward"
@@ -48,5 +50,14 @@ func.func @logits(%x: !tokens, %i: !indices) -> !rows attributes {vlm.limits = {
 // CHECK: func.func @logits_4() attributes {vlm.entry = "logits_4"
 // ONE: func.func @logits_4()
 func.func @logits_4() attributes {vlm.limits = {num_rows = 6}} {
+  return
+}
+
+// Each bucket holds whole tokens, here of 9 patches.
+// CHECK: func.func @vision_9({{.*}}vlm.entry = "vision", vlm.limits = {num_patches = 9 : i64, num_visual_tokens = 1 : i64}
+// CHECK: func.func @vision_27({{.*}}{num_patches = 27 : i64, num_visual_tokens = 3 : i64}
+// CHECK: func.func @vision_90({{.*}}{num_patches = 90 : i64, num_visual_tokens = 10 : i64}
+// ONE: func.func @vision()
+func.func @vision() attributes {vlm.limits = {num_patches = 90, num_visual_tokens = 10}} {
   return
 }

@@ -7,15 +7,15 @@
 // RUN: vlm-opt %s --vlm-pipeline='%{options} inline-fusions' \
 // RUN:   | FileCheck %s --check-prefix=INLINE --implicit-check-not=vlm.fusion
 
-// Five fusions a layer.
+// Five fusions a layer. The overlays of a vision model add none.
 // CHECK-LABEL: @forward_decode_1
-// CHECK-NEXT: fusion epilogue feed_tokens gather yield
+// CHECK-NEXT: fusion epilogue feed_tokens gather overlay yield
 // CHECK-NEXT: fusion epilogue rope_table yield
 // CHECK-NEXT: fusion rms_norm cast yield anchor dequantize matmul yield epilogue slice slice slice rope kv_write kv_write rope cast yield
 // CHECK-NEXT: fusion yield anchor attention yield epilogue cast yield
 // CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary yield
 // CHECK-NEXT: fusion rms_norm cast yield anchor dequantize matmul yield epilogue slice slice unary binary cast yield
-// CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary yield
+// CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary overlay yield
 // CHECK-NEXT: fusion rms_norm cast yield anchor dequantize matmul yield epilogue slice slice slice rope kv_write kv_write rope cast yield
 // CHECK-NEXT: fusion yield anchor attention yield epilogue cast yield
 // CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary yield
@@ -26,13 +26,13 @@
 // The same epilogues, with the norms on their own.
 // CHECK-LABEL: @forward_prefill_16
 // CHECK-NEXT: fusion epilogue rope_table yield
-// CHECK-NEXT: fusion epilogue feed_tokens gather rms_norm cast yield
+// CHECK-NEXT: fusion epilogue feed_tokens gather overlay rms_norm cast yield
 // CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue slice slice slice rope kv_write kv_write rope cast yield
 // CHECK-NEXT: fusion yield anchor attention yield epilogue cast yield
 // CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary yield
 // CHECK-NEXT: fusion epilogue rms_norm cast yield
 // CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue slice slice unary binary cast yield
-// CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary yield
+// CHECK-NEXT: fusion yield anchor dequantize matmul yield epilogue binary overlay yield
 
 // INLINE: @forward_decode_1({{.*}}#vlm.rows<"num_tokens", 1>
 // INLINE: %[[W:.*]] = vlm.dequantize
@@ -43,6 +43,7 @@
 !sequences = tensor<?x4xi32, #vlm.rows<"num_sequences">>
 !pages = tensor<?xi32, #vlm.rows<"num_pages">>
 !samples = tensor<2x42xi32>
+!pool = tensor<16x32xf32>
 !cache = !vlm.kv_cache<2, 2, 16, 64, f32>
 !row = tensor<?x32xf32>
 !table = tensor<?x16xf32>
@@ -51,7 +52,8 @@
 
 func.func @forward(%ids: !ids {vlm.input = "token_ids"}, %positions: !positions {vlm.input = "positions"},
                    %slots: !ids {vlm.input = "kv_slots"}, %sequences: !sequences {vlm.input = "sequences"},
-                   %pages: !pages {vlm.input = "pages"}, %samples: !samples {vlm.output = "samples"}, %cache: !cache)
+                   %pages: !pages {vlm.input = "pages"}, %samples: !samples {vlm.output = "samples"}, %cache: !cache,
+                   %pool: !pool {vlm.output = "visual_pool_0"}, %rows: !ids {vlm.input = "visual_rows"})
     -> (!row {vlm.output = "hidden"})
     attributes {vlm.limits = {num_tokens = 16, num_sequences = 2, num_pages = 8, query_tokens = 16}} {
   %embedding = vlm.weight "embedding" : tensor<64x32xbf16>
@@ -64,7 +66,8 @@ func.func @forward(%ids: !ids {vlm.input = "token_ids"}, %positions: !positions 
   %frequencies = vlm.constant dense<1.0> : tensor<8xf32>
   %axes = vlm.constant dense<0> : tensor<8xi32>
   %fed = vlm.feed_tokens %ids, %samples : (!ids, !samples) -> tensor<?xi32>
-  %x0 = vlm.gather %embedding, %fed : (tensor<64x32xbf16>, tensor<?xi32>) -> !row
+  %words = vlm.gather %embedding, %fed : (tensor<64x32xbf16>, tensor<?xi32>) -> !row
+  %x0 = vlm.overlay replace %words, %pool, %rows : (!row, !pool, !ids) -> !row
   %table = vlm.rope_table %positions, %frequencies, %axes {scale = 1.0 : f32}
       : (!positions, tensor<8xf32>, tensor<8xi32>) -> !table
 
@@ -86,7 +89,8 @@ func.func @forward(%ids: !ids {vlm.input = "token_ids"}, %positions: !positions 
   %up0 = vlm.matmul %m0, %w : (!row, !w) -> !row
   %inner0 = vlm.binary mul %active0, %up0 : (!row, !row) -> !row
   %down0 = vlm.matmul %inner0, %w : (!row, !w) -> !row
-  %x1 = vlm.binary add %h0, %down0 : (!row, !row) -> !row
+  %sum0 = vlm.binary add %h0, %down0 : (!row, !row) -> !row
+  %x1 = vlm.overlay add %sum0, %pool, %rows : (!row, !pool, !ids) -> !row
 
   %n1 = vlm.rms_norm %x1, %gain {epsilon = 1.0e-6 : f32} : (!row, !vector) -> !row
   %q1 = vlm.matmul %n1, %w : (!row, !w) -> !row

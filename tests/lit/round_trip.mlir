@@ -67,6 +67,32 @@ func.func @attention(%x: !row, %positions: tensor<?x3xi32>, %c: !cache, %i: tens
   return
 }
 
+// CHECK-LABEL: @vision
+func.func @vision(%x: !row, %bytes: tensor<?x64xui8>, %i: tensor<?xi32>, %two: tensor<?x2xi32>, %f: tensor<?x2xf32>) {
+  %table = vlm.weight "table" : tensor<9x60xbf16>
+  %gain = vlm.weight "gain" : tensor<64xbf16>
+  // CHECK: %2 = vlm.pad %0 : (tensor<9x60xbf16>) -> tensor<9x64xbf16>
+  %wide = vlm.pad %table : (tensor<9x60xbf16>) -> tensor<9x64xbf16>
+  // CHECK-NEXT: vlm.cast %arg1 : (tensor<?x64xui8>) -> tensor<?x64xf32>
+  %a = vlm.cast %bytes : (tensor<?x64xui8>) -> !row
+  // CHECK-NEXT: vlm.blend_rows %2, %arg3, %arg4 :
+  %b = vlm.blend_rows %wide, %two, %f : (tensor<9x64xbf16>, tensor<?x2xi32>, tensor<?x2xf32>) -> !row
+  // CHECK-NEXT: vlm.layer_norm %arg0, %1 {epsilon = 5.000000e-01 : f32} :
+  %c = vlm.layer_norm %x, %gain {epsilon = 0.5 : f32} : (!row, tensor<64xbf16>) -> !row
+  // CHECK-NEXT: vlm.unary gelu_tanh %arg0 :
+  %d = vlm.unary gelu_tanh %x : (!row) -> !row
+  // CHECK-NEXT: vlm.overlay replace %arg0, %3, %arg2 :
+  %e = vlm.overlay replace %x, %a, %i : (!row, !row, tensor<?xi32>) -> !row
+  // CHECK-NEXT: vlm.join_rows %arg0 : (tensor<?x64xf32>) -> tensor<?x256xf32, #vlm.rows<"tokens">>
+  %g = vlm.join_rows %x : (!row) -> tensor<?x256xf32, #vlm.rows<"tokens">>
+  // CHECK-NEXT: %9 = vlm.kv_scratch %arg2 : (tensor<?xi32>) -> !vlm.kv_cache<1, 2, 32, 64, f32>
+  %cache = vlm.kv_scratch %i : (tensor<?xi32>) -> !vlm.kv_cache<1, 2, 32, 64, f32>
+  // CHECK-NEXT: vlm.span_attention %arg0, %9, %arg3 {longest = 64 : i64, scale = 2.500000e-01 : f32} :
+  %y = vlm.span_attention %x, %cache, %two {longest = 64, scale = 0.25 : f32}
+      : (!row, !vlm.kv_cache<1, 2, 32, 64, f32>, tensor<?x2xi32>) -> !row
+  return
+}
+
 // CHECK-LABEL: @sample
 func.func @sample(%logits: !row, %settings: tensor<?x9xi32>, %adjustments: tensor<?x3xi32>) {
   // CHECK-NEXT: vlm.sample %arg0, %arg1, %arg2 : {{.*}} -> tensor<?x42xi32>
