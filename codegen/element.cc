@@ -12,6 +12,7 @@ template <typename Visit>
 void WithFloatType(Element element, Visit visit) {
   if (element == Element::kF16) return visit(hwy::float16_t{});
   if (element == Element::kBf16) return visit(hwy::bfloat16_t{});
+  if (element == Element::kU8) return visit(uint8_t{});
   return visit(0.0F);
 }
 

@@ -17,7 +17,7 @@ std::string_view NameOf(Element element);
 // Unpacked, so a ui4 takes a byte.
 int64_t BytesOf(Element element);
 
-// Converts between float types, to nearest even.
+// Converts from a float type or ui8 to a float type, to nearest even.
 void ConvertFloats(Element from, std::span<const std::byte> in, Element to, std::span<std::byte> out);
 
 }  // namespace vlmc

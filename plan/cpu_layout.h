@@ -10,7 +10,8 @@
 namespace vlmc::cpu {
 
 enum class Type : uint8_t { kF32, kF16, kBf16, kU8, kU4 };
-enum class UnaryKind : uint8_t { kSilu, kSigmoid, kTanh, kRelu, kExp, kNeg, kIdentity };
+enum class UnaryKind : uint8_t { kSilu, kSigmoid, kTanh, kRelu, kExp, kNeg, kIdentity, kGelu, kGeluTanh, kQuickGelu };
+enum class OverlayKind : uint8_t { kReplace, kAdd };
 enum class BinaryKind : uint8_t { kAdd, kSub, kMul, kDiv, kMax, kMin };
 // What a matmul does to its input first. kInt8 is for ui4 weights, and scales runs of up to 32 columns.
 enum class Rounding : uint8_t { kNone, kF16, kBf16, kInt8 };

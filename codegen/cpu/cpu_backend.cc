@@ -15,10 +15,15 @@ using fb::HostKind;
 using vlm::ColumnsOf;
 using vlm::RowBoundOf;
 
-// The dialect's kinds go into plans as they are.
-static_assert(static_cast<int>(vlm::UnaryKind::neg) == static_cast<int>(UnaryKind::kNeg));
-static_assert(vlm::getMaxEnumValForUnaryKind() == static_cast<int>(UnaryKind::kNeg));
+// The dialect's kinds go into plans as they are, except that the unary ones step over the identity.
+static_assert(static_cast<int>(vlm::UnaryKind::gelu) == static_cast<int>(UnaryKind::kIdentity));
+static_assert(vlm::getMaxEnumValForUnaryKind() + 1 == static_cast<int>(UnaryKind::kQuickGelu));
 static_assert(vlm::getMaxEnumValForBinaryKind() == static_cast<int>(BinaryKind::kMin));
+static_assert(vlm::getMaxEnumValForOverlayKind() == static_cast<int>(OverlayKind::kAdd));
+
+UnaryKind KindOf(vlm::UnaryOp op) {
+  return static_cast<UnaryKind>(static_cast<int>(op.getKind()) + (op.getKind() < vlm::UnaryKind::gelu ? 0 : 1));
+}
 
 Type TypeOfElements(mlir::Value tensor) { return TypeOf(ElementOf(vlm::ElementTypeOf(tensor))); }
 
@@ -31,8 +36,10 @@ bool IsOnlyFirstOperandOf(mlir::Operation* op) {
 
 // Whether the op's users do its work as they read their operands, which saves a pass over memory.
 bool IsFolded(mlir::Operation* op) {
-  if (llvm::isa<vlm::DequantizeOp>(op)) return true;
-  if (llvm::isa<vlm::SliceOp>(op)) return llvm::none_of(op->getUsers(), llvm::IsaPred<mlir::func::ReturnOp>);
+  if (llvm::isa<vlm::DequantizeOp, vlm::JoinRowsOp, vlm::KvScratchOp>(op)) return true;
+  if (llvm::isa<vlm::SliceOp>(op)) {
+    return llvm::none_of(op->getUsers(), llvm::IsaPred<mlir::func::ReturnOp, vlm::JoinRowsOp>);
+  }
   if (llvm::isa<vlm::CastOp>(op)) return !vlm::IsConstant(op->getResult(0)) && IsOnlyFirstOperandOf<vlm::MatmulOp>(op);
   return llvm::isa<vlm::UnaryOp>(op) && op->hasOneUse() && IsOnlyFirstOperandOf<vlm::BinaryOp>(op);
 }
@@ -93,9 +100,10 @@ class StepWriter {
     return layout;
   }
 
-  StepWriter& Cache(vlm::KvCacheType cache, uint64_t layer) {
+  StepWriter& Cache(mlir::TypedValue<vlm::KvCacheType> value, uint64_t layer) {
+    const vlm::KvCacheType cache = value.getType();
     Integers(TypeOf(ElementOf(cache.getElementType())), cache.getHeads(), cache.getHeadSize(), cache.getPageTokens());
-    return Buffer(steps_.KvLayer(cache, static_cast<int64_t>(layer)));
+    return Buffer(steps_.KvLayer(value, static_cast<int64_t>(layer)));
   }
 
   void Emit(HostKind kind) {
@@ -126,13 +134,13 @@ void Write(vlm::SliceOp op, StepWriter& step) {
 }
 
 void Write(vlm::UnaryOp op, StepWriter& step) {
-  step.Count(op).Integers(ColumnsOf(op), op.getKind()).Matrix(op.getInput()).Dense(op).Emit(HostKind::Unary);
+  step.Count(op).Integers(ColumnsOf(op), KindOf(op)).Matrix(op.getInput()).Dense(op).Emit(HostKind::Unary);
 }
 
 void Write(vlm::BinaryOp op, StepWriter& step) {
   step.Count(op).Integers(ColumnsOf(op), op.getKind());
   if (auto unary = FoldedProducer<vlm::UnaryOp>(op.getLhs())) {
-    step.Integers(unary.getKind()).Matrix(unary.getInput());
+    step.Integers(KindOf(unary)).Matrix(unary.getInput());
   } else {
     step.Integers(UnaryKind::kIdentity).Matrix(op.getLhs());
   }
@@ -156,6 +164,17 @@ void Write(vlm::GatherOp op, StepWriter& step) {
   step.Dense(op.getIndices()).Dense(op).Emit(from_weight ? HostKind::GatherWeight : HostKind::Gather);
 }
 
+void Write(vlm::OverlayOp op, StepWriter& step) {
+  step.Count(op).Integers(ColumnsOf(op), op.getKind()).Matrix(op.getInput()).Integers(RowBoundOf(op.getSource()));
+  step.Matrix(op.getSource()).Dense(op.getIndices()).Dense(op).Emit(HostKind::Overlay);
+}
+
+void Write(vlm::BlendRowsOp op, StepWriter& step) {
+  step.Count(op).Integers(ColumnsOf(op), RowBoundOf(op.getTable())).Matrix(op.getTable());
+  step.Integers(ColumnsOf(op.getIndices())).Dense(op.getIndices()).Matrix(op.getWeights());
+  step.Dense(op).Emit(HostKind::BlendRows);
+}
+
 void Write(vlm::FeedTokensOp op, StepWriter& step) {
   step.Count(op).Integers(RowBoundOf(op.getSamples()), ColumnsOf(op.getSamples()));
   step.Dense(op.getIds()).Dense(op.getSamples()).Dense(op).Emit(HostKind::FeedTokens);
@@ -164,6 +183,11 @@ void Write(vlm::FeedTokensOp op, StepWriter& step) {
 void Write(vlm::RmsNormOp op, StepWriter& step) {
   step.Count(op).Integers(ColumnsOf(op), ColumnsOf(op.getGain())).Real(op.getEpsilon());
   step.Matrix(op.getInput()).Matrix(op.getGain()).Dense(op).Emit(HostKind::RmsNorm);
+}
+
+void Write(vlm::LayerNormOp op, StepWriter& step) {
+  step.Count(op).Integers(ColumnsOf(op)).Real(op.getEpsilon());
+  step.Matrix(op.getInput()).Matrix(op.getGain()).Dense(op).Emit(HostKind::LayerNorm);
 }
 
 void Write(vlm::RopeTableOp op, StepWriter& step) {
@@ -177,15 +201,20 @@ void Write(vlm::RopeOp op, StepWriter& step) {
 }
 
 void Write(vlm::KvWriteOp op, StepWriter& step) {
-  step.Count(op.getInput()).Cache(op.getCache().getType(), op.getLayer()).Integers(op.getPlane());
+  step.Count(op.getInput()).Cache(op.getCache(), op.getLayer()).Integers(op.getPlane());
   step.Matrix(op.getInput()).Dense(op.getSlots()).Emit(HostKind::KvWrite);
 }
 
 void Write(vlm::AttentionOp op, StepWriter& step) {
   const vlm::KvCacheType cache = op.getCache().getType();
-  step.Count(op).Cache(cache, op.getLayer()).Integers(ColumnsOf(op) / cache.getHeadSize(), op.getWindow());
+  step.Count(op).Cache(op.getCache(), op.getLayer()).Integers(ColumnsOf(op) / cache.getHeadSize(), op.getWindow());
   step.Real(op.getScale()).Matrix(op.getQueries()).Count(op.getSequences()).Dense(op.getSequences());
   step.Integers(RowBoundOf(op.getPages())).Dense(op.getPages()).Dense(op).Emit(HostKind::Attention);
+}
+
+void Write(vlm::SpanAttentionOp op, StepWriter& step) {
+  step.Count(op).Cache(op.getCache(), 0).Real(op.getScale()).Matrix(op.getQueries());
+  step.Dense(op.getSpans()).Dense(op).Emit(HostKind::SpanAttention);
 }
 
 void Write(vlm::SampleOp op, StepWriter& step) {
@@ -218,7 +247,7 @@ class CpuBackend final : public Backend {
         })
         .Case<vlm::CastOp, vlm::SliceOp, vlm::UnaryOp, vlm::BinaryOp, vlm::PermuteColumnsOp, vlm::GatherOp,
               vlm::FeedTokensOp, vlm::RmsNormOp, vlm::RopeTableOp, vlm::RopeOp, vlm::KvWriteOp, vlm::AttentionOp,
-              vlm::SampleOp>([&](auto typed) {
+              vlm::OverlayOp, vlm::BlendRowsOp, vlm::LayerNormOp, vlm::SpanAttentionOp, vlm::SampleOp>([&](auto typed) {
           Write(typed, step);
           return absl::OkStatus();
         })

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -38,14 +39,19 @@ bool Fits(const Attention& attention, int64_t rows, const ports::SequenceRow& se
                              [&](int32_t page) { return page >= 0 && page < attention.cache.pages; });
 }
 
-void Attend(const Attention& attention, const Task& task) {
+// Where a query is, and its keys.
+struct Query {
+  int64_t row;
+  int64_t column;
+  int64_t begin;
+  int64_t end;
+};
+
+// Runs `count` queries against one head of the cache. `page_of` turns an index among their keys' pages into a page.
+template <typename Op, typename QueryAt, typename PageOf>
+void AttendTile(const Op& attention, int64_t head, int64_t count, QueryAt query_at, PageOf page_of) {
   const CacheLayout& layout = attention.cache.layout;
-  const ports::SequenceRow& sequence = *task.sequence;
   const int64_t size = layout.head_size;
-  const int64_t count = task.end - task.begin;
-  const int64_t group = attention.query_heads / layout.heads;
-  const auto row_of = [&](int64_t query) { return sequence.first_token + (task.begin + query) / group; };
-  const auto column_of = [&](int64_t query) { return (task.head * group + (task.begin + query) % group) * size; };
 
   thread_local std::vector<float> storage;
   constexpr int64_t kAlignment = 64;
@@ -53,35 +59,49 @@ void Attend(const Attention& attention, const Task& task) {
   float* const queries = storage.data() + -reinterpret_cast<uintptr_t>(storage.data()) % kAlignment / sizeof(float);
   float* const sums = queries + count * size;
   std::array<QueryState, kMostTileQueries> states;
-  for (int64_t query = 0; query < count; ++query) {
-    const std::span<float> values(queries + query * size, size);
-    ToFloats(attention.queries.type, attention.queries.At(row_of(query), column_of(query)), values);
+  for (int64_t index = 0; index < count; ++index) {
+    const Query query = query_at(index);
+    const std::span<float> values(queries + index * size, size);
+    ToFloats(attention.queries.type, attention.queries.At(query.row, query.column), values);
     Scale(values, attention.scale, values.data());
-    const int64_t end = sequence.context_length - sequence.token_count + (task.begin + query) / group + 1;
-    states[query] = {.begin = attention.window == 0 ? 0 : std::max<int64_t>(0, end - attention.window),
-                     .end = end,
-                     .largest = std::numeric_limits<float>::lowest(),
-                     .total = 0};
+    states[index] = {
+        .begin = query.begin, .end = query.end, .largest = std::numeric_limits<float>::lowest(), .total = 0};
   }
 
   const QueryTile tile = {
       .states = std::span(states).first(count), .queries = queries, .scores = sums + count * size, .sums = sums};
   const int64_t end_page = CeilDiv(tile.states.back().end, layout.page_tokens);
   const auto page_at = [&](int64_t index) {
-    return attention.cache.data + attention.pages[sequence.first_page + index] * attention.cache.page_bytes;
+    return attention.cache.data + page_of(index) * attention.cache.page_bytes;
   };
   for (int64_t index = tile.states.front().begin / layout.page_tokens; index < end_page; ++index) {
     const PageHead page = {.first_token = index * layout.page_tokens,
-                           .keys = page_at(index) + layout.KeysOffset(task.head),
-                           .values = page_at(index) + layout.ValuesOffset(task.head),
-                           .next_keys = page_at(std::min(index + 1, end_page - 1)) + layout.KeysOffset(task.head)};
+                           .keys = page_at(index) + layout.KeysOffset(head),
+                           .values = page_at(index) + layout.ValuesOffset(head),
+                           .next_keys = page_at(std::min(index + 1, end_page - 1)) + layout.KeysOffset(head)};
     AttendToPage(layout, page, tile);
   }
 
-  for (int64_t query = 0; query < count; ++query) {
-    Scale(std::span(sums + query * size, size), 1 / states[query].total,
-          attention.result + row_of(query) * attention.queries.columns + column_of(query));
+  for (int64_t index = 0; index < count; ++index) {
+    const Query query = query_at(index);
+    Scale(std::span(sums + index * size, size), 1 / states[index].total,
+          attention.result + query.row * attention.queries.columns + query.column);
   }
+}
+
+void Attend(const Attention& attention, const Task& task) {
+  const ports::SequenceRow& sequence = *task.sequence;
+  const int64_t group = attention.query_heads / attention.cache.layout.heads;
+  const auto query_at = [&](int64_t index) {
+    const int64_t token = (task.begin + index) / group;
+    const int64_t end = sequence.context_length - sequence.token_count + token + 1;
+    return Query{.row = sequence.first_token + token,
+                 .column = (task.head * group + (task.begin + index) % group) * attention.cache.layout.head_size,
+                 .begin = attention.window == 0 ? 0 : std::max<int64_t>(0, end - attention.window),
+                 .end = end};
+  };
+  AttendTile(attention, task.head, task.end - task.begin, query_at,
+             [&](int64_t index) { return attention.pages[sequence.first_page + index]; });
 }
 
 }  // namespace
@@ -122,6 +142,37 @@ absl::Status Attention::Run(int64_t rows, std::span<const ports::SequenceRow> se
     }
   }
   pool.Run(std::ssize(tasks), [&](int64_t index) { Attend(*this, tasks[index]); });
+  return absl::OkStatus();
+}
+
+absl::Status SpanAttention::Run(std::span<const Span> spans, ThreadPool& pool) const {
+  const int64_t rows = std::ssize(spans);
+  const int64_t slots = std::min(rows, cache.pages * cache.layout.page_tokens);
+  // A tile ends with its window or image, so that it reads no other's keys.
+  std::vector<int64_t> starts;
+  Span above = {.first = 0, .last = -1};
+  for (int64_t row = 0; row < rows; above = spans[row++]) {
+    const auto [first, last] = spans[row];
+    if (first < above.first || last < std::max(first, above.last) || last >= slots) {
+      return Invalid("the span of row ", row, " is ", first, " to ", last, "; spans must ascend, within ", slots,
+                     " slots");
+    }
+    if (first > above.last || row - starts.back() == kMostTileQueries) starts.push_back(row);
+  }
+  const int64_t tiles = std::ssize(starts);
+  starts.push_back(rows);
+
+  // Neighbouring tasks share a head, whose keys and values then stay in the second-level cache.
+  pool.Run(cache.layout.heads * tiles, [&](int64_t task) {
+    const int64_t head = task / tiles;
+    const int64_t first_row = starts[task % tiles];
+    const auto query_at = [&](int64_t index) {
+      const Span span = spans[first_row + index];
+      return Query{
+          .row = first_row + index, .column = head * cache.layout.head_size, .begin = span.first, .end = span.last + 1};
+    };
+    AttendTile(*this, head, starts[task % tiles + 1] - first_row, query_at, std::identity());
+  });
   return absl::OkStatus();
 }
 

@@ -39,4 +39,21 @@ struct Attention {
   absl::Status Run(int64_t rows, std::span<const ports::SequenceRow> sequences, ThreadPool& pool) const;
 };
 
+// The slots whose keys a query weighs, both included.
+struct Span {
+  int32_t first;
+  int32_t last;
+};
+
+// `vlm.span_attention`. A query adds its pages in order, so its bits do not depend on the threads.
+struct SpanAttention {
+  CacheLayer cache;
+  float scale;
+  Matrix queries;
+  float* result;
+
+  // Takes a span for each row, and refuses those that fall or that lie outside the rows or the cache.
+  absl::Status Run(std::span<const Span> spans, ThreadPool& pool) const;
+};
+
 }  // namespace vlmc::cpu

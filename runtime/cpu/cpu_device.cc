@@ -55,6 +55,11 @@ class CpuDevice final : public Device {
       std::ranges::copy(input.bytes, port);
     }
     for (const int entry : job.entries) RETURN_IF_ERROR(Run(entry));
+    for (const Job::Copy& copy : job.copies) {
+      ASSIGN_OR_RETURN(const std::byte* const from, Port(copy.from, copy.bytes));
+      ASSIGN_OR_RETURN(std::byte* const to, Port(copy.to, copy.offset + copy.bytes));
+      std::memmove(to + copy.offset, from, copy.bytes);
+    }
     // The next job may overwrite the outputs before this one is waited for.
     Reads reads;
     for (const Job::Read& read : job.reads) {

@@ -26,6 +26,8 @@ template <typename Narrow>
 HWY_INLINE Floats Widen(Narrow values) {
   if constexpr (hwy::IsSame<hn::TFromV<Narrow>, float>()) {
     return values;
+  } else if constexpr (hwy::IsSame<hn::TFromV<Narrow>, uint8_t>()) {
+    return hn::ConvertTo(kFloats, hn::PromoteTo(hn::RebindToSigned<FloatTag>(), values));
   } else if constexpr (hwy::IsSame<hn::TFromV<Narrow>, hwy::float16_t>() && HWY_TARGET == HWY_SSE2) {
     // Highway's emulation reads the exponent of infinity and NaN as an ordinary one.
     const Floats wide = hn::PromoteTo(kFloats, values);

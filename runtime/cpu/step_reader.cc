@@ -65,7 +65,7 @@ std::byte* StepReader::Buffer(std::initializer_list<int64_t> byte_factors, size_
 Count StepReader::NextCount() { return {.value = Input<int32_t>(1), .most = Size()}; }
 
 Matrix StepReader::NextMatrix(int64_t rows, int64_t columns, Access access) {
-  const Type type = Choice(Type::kBf16);
+  const Type type = Choice(access == kRead ? Type::kU8 : Type::kBf16);
   const int64_t stride = Integer(0, kMaxSize);
   const int64_t first_column = Integer(0, kMaxSize);
   std::byte* const data = Buffer({(rows - 1) * stride + first_column + columns, BytesOf(type)}, 1, access);
@@ -85,7 +85,14 @@ Weight StepReader::NextWeight() {
 CacheLayer StepReader::NextCache() {
   const CacheLayout layout = {.type = Choice(Type::kBf16), .heads = Size(), .head_size = Size(), .page_tokens = Size()};
   const fb::Buffer* const buffer = NextBuffer({2, layout.heads, layout.HeadBytes()}, alignof(float));
-  Require(buffer != nullptr && buffer->space() == fb::Space::KvCache, "its cache is not in the KV cache");
+  if (buffer != nullptr && buffer->space() == fb::Space::Arena) {
+    const int64_t page_bytes = 2 * layout.heads * layout.HeadBytes();
+    return {.layout = layout,
+            .data = addresses_.arena + buffer->offset(),
+            .page_bytes = page_bytes,
+            .pages = static_cast<int64_t>(buffer->bytes()) / page_bytes};
+  }
+  Require(buffer != nullptr && buffer->space() == fb::Space::KvCache, "its cache is not in the KV cache or the arena");
   return {.layout = layout,
           .data = status_.ok() ? addresses_.cache + buffer->offset() : nullptr,
           .page_bytes = addresses_.page_bytes,

@@ -54,7 +54,7 @@ Work DecodeCopy(StepReader& reader, int64_t most) {
 
 Work DecodeUnary(StepReader& reader, int64_t most) {
   const int64_t columns = reader.Size();
-  const UnaryKind kind = reader.Choice(UnaryKind::kIdentity);
+  const UnaryKind kind = reader.Choice(UnaryKind::kQuickGelu);
   const Matrix input = reader.NextMatrix(most, columns);
   auto* const result = reader.Result<float>(most, columns);
   return [=](int64_t rows, ThreadPool& pool) {
@@ -67,7 +67,7 @@ Work DecodeUnary(StepReader& reader, int64_t most) {
 Work DecodeBinary(StepReader& reader, int64_t most) {
   const int64_t columns = reader.Size();
   const BinaryKind kind = reader.Choice(BinaryKind::kMin);
-  const UnaryKind lhs_kind = reader.Choice(UnaryKind::kIdentity);
+  const UnaryKind lhs_kind = reader.Choice(UnaryKind::kQuickGelu);
   const Matrix lhs = reader.NextMatrix(most, columns);
   const Matrix rhs = reader.NextMatrix(most, columns);
   auto* const result = reader.Result<float>(most, columns);
@@ -272,12 +272,78 @@ Work DecodeSample(StepReader& reader, int64_t most) {
   };
 }
 
+Work DecodeOverlay(StepReader& reader, int64_t most) {
+  const int64_t columns = reader.Size();
+  const OverlayKind kind = reader.Choice(OverlayKind::kAdd);
+  const Matrix input = reader.NextMatrix(most, columns);
+  const int64_t source_rows = reader.Size();
+  const Matrix source = reader.NextMatrix(source_rows, columns);
+  const auto* const indices = reader.Input<int32_t>(most);
+  auto* const result = reader.Result<float>(most, columns);
+  return [=](int64_t rows, ThreadPool& pool) {
+    for (const int32_t& index : std::span(indices, rows)) {
+      if (index >= 0) RETURN_IF_ERROR(CheckIndices("row", &index, 1, source_rows));
+    }
+    return ForRows(rows, columns, pool, [&](int64_t row, RowStorage& storage) {
+      const std::span<float> out(result + row * columns, columns);
+      if (indices[row] < 0) return ToFloats(input.type, input.At(row), out);
+      ToFloats(source.type, source.At(indices[row]), out);
+      if (kind == OverlayKind::kAdd) AddScaled(input.Row(row, storage.first), 1, out.data());
+    });
+  };
+}
+
+Work DecodeBlendRows(StepReader& reader, int64_t most) {
+  const int64_t columns = reader.Size();
+  const int64_t table_rows = reader.Size();
+  const Matrix table = reader.NextMatrix(table_rows, columns);
+  const int64_t terms = reader.Size();
+  const auto* const indices = reader.Input<int32_t>(most, terms);
+  const Matrix weights = reader.NextMatrix(most, terms);
+  auto* const result = reader.Result<float>(most, columns);
+  return [=](int64_t rows, ThreadPool& pool) {
+    RETURN_IF_ERROR(CheckIndices("row", indices, rows * terms, table_rows));
+    return ForRows(rows, columns * terms, pool, [&](int64_t row, RowStorage& storage) {
+      float* const out = result + row * columns;
+      std::fill_n(out, columns, 0.0F);
+      const std::span<const float> factors = weights.Row(row, storage.first);
+      for (int64_t term = 0; term < terms; ++term) {
+        AddScaled(table.Row(indices[row * terms + term], storage.second), factors[term], out);
+      }
+    });
+  };
+}
+
+Work DecodeLayerNorm(StepReader& reader, int64_t most) {
+  const int64_t columns = reader.Size();
+  const float epsilon = reader.Real();
+  const Matrix input = reader.NextMatrix(most, columns);
+  const Matrix gain = reader.NextMatrix(1, columns);
+  auto* const result = reader.Result<float>(most, columns);
+  return [=](int64_t rows, ThreadPool& pool) {
+    return ForRows(rows, columns, pool, [&](int64_t row, RowStorage& storage) {
+      const std::span<float> out(result + row * columns, columns);
+      Centre(input.Row(row, storage.first), out.data());
+      RmsNorm(out, gain.Row(0, storage.second).data(), epsilon, out.data());
+    });
+  };
+}
+
+Work DecodeSpanAttention(StepReader& reader, int64_t most) {
+  SpanAttention attention = {.cache = reader.NextCache(), .scale = reader.Real()};
+  attention.queries = reader.NextMatrix(most, attention.cache.layout.heads * attention.cache.layout.head_size);
+  const auto* const spans = reader.Input<Span>(most);
+  attention.result = reader.Result<float>(most, attention.queries.columns);
+  return [=](int64_t rows, ThreadPool& pool) { return attention.Run(std::span(spans, rows), pool); };
+}
+
 using Decoder = Work (*)(StepReader& reader, int64_t most_rows);
 
 // In the order of HostKind.
 constexpr std::array<Decoder, static_cast<size_t>(fb::HostKind::MAX) + 1> kDecoders = std::to_array<Decoder>(
     {DecodeCopy, DecodeUnary, DecodeBinary, DecodePermuteColumns, DecodeGather, DecodeGatherWeight, DecodeFeedTokens,
-     DecodeRmsNorm, DecodeRopeTable, DecodeRope, DecodeMatmul, DecodeKvWrite, DecodeAttention, DecodeSample});
+     DecodeRmsNorm, DecodeRopeTable, DecodeRope, DecodeMatmul, DecodeKvWrite, DecodeAttention, DecodeSample,
+     DecodeOverlay, DecodeBlendRows, DecodeLayerNorm, DecodeSpanAttention});
 
 }  // namespace
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/vector_math.cc"
@@ -15,11 +16,12 @@ namespace vlmc::cpu::HWY_NAMESPACE {
 namespace {
 
 void ToFloats(Type type, const std::byte* input, std::span<float> result) {
-  WithFloatType(type, [&]<typename T>(T) {
+  const auto widen = [&]<typename T>(T) {
     ForVectors(result.size(), [&](int64_t index, int64_t count) {
       StoreFloats(LoadFloats(reinterpret_cast<const T*>(input) + index, count), &result[index], count);
     });
-  });
+  };
+  type == Type::kU8 ? widen(uint8_t{}) : WithFloatType(type, widen);
 }
 
 void FromFloats(std::span<const float> input, Type type, std::byte* result) {
@@ -28,6 +30,32 @@ void FromFloats(std::span<const float> input, Type type, std::byte* result) {
       StoreFloats(LoadFloats(&input[index], count), reinterpret_cast<T*>(result) + index, count);
     });
   });
+}
+
+// x * sigmoid(gate).
+HWY_INLINE Floats Gated(Floats x, Floats gate) {
+  return hn::Div(x, hn::Add(hn::Set(kFloats, 1.0F), Exponential(hn::Neg(gate))));
+}
+
+// With the normal distribution's tail from Abramowitz and Stegun's 26.2.17, which is within 7.5e-8.
+HWY_INLINE Floats Gelu(Floats x) {
+  const Floats one = hn::Set(kFloats, 1.0F);
+  const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(kFloats, 0.2316419F), one));
+  Floats series = hn::Zero(kFloats);
+  for (const float coefficient : {1.330274429F, -1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = hn::Mul(hn::Add(series, hn::Set(kFloats, coefficient)), t);
+  }
+  const Floats density = hn::Mul(Exponential(hn::Mul(hn::Mul(x, x), hn::Set(kFloats, -0.5F))),
+                                 hn::Set(kFloats, std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>));
+  const Floats tail = hn::Mul(density, series);
+  return hn::Mul(x, hn::IfThenElse(hn::IsNegative(x), tail, hn::Sub(one, tail)));
+}
+
+// (1 + tanh(y)) / 2 is sigmoid(2y).
+HWY_INLINE Floats GeluTanh(Floats x) {
+  constexpr float kSlope = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  const Floats slope = hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, 0.044715F * kSlope), hn::Set(kFloats, kSlope));
+  return Gated(x, hn::Mul(x, slope));
 }
 
 void Unary(UnaryKind kind, std::span<const float> input, float* result) {
@@ -39,9 +67,9 @@ void Unary(UnaryKind kind, std::span<const float> input, float* result) {
   const Floats one = hn::Set(kFloats, 1.0F);
   switch (kind) {
     case UnaryKind::kSilu:
-      return map([one](Floats x) { return hn::Div(x, hn::Add(one, Exponential(hn::Neg(x)))); });
+      return map([](Floats x) { return Gated(x, x); });
     case UnaryKind::kSigmoid:
-      return map([one](Floats x) { return hn::Div(one, hn::Add(one, Exponential(hn::Neg(x)))); });
+      return map([one](Floats x) { return Gated(one, x); });
     case UnaryKind::kTanh:
       return map([](Floats x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x)); });
     case UnaryKind::kRelu:
@@ -52,6 +80,12 @@ void Unary(UnaryKind kind, std::span<const float> input, float* result) {
       return map([](Floats x) { return hn::Neg(x); });
     case UnaryKind::kIdentity:
       return map([](Floats x) { return x; });
+    case UnaryKind::kGelu:
+      return map([](Floats x) { return Gelu(x); });
+    case UnaryKind::kGeluTanh:
+      return map([](Floats x) { return GeluTanh(x); });
+    case UnaryKind::kQuickGelu:
+      return map([](Floats x) { return Gated(x, hn::Mul(x, hn::Set(kFloats, 1.702F))); });
   }
 }
 
@@ -80,6 +114,22 @@ void Binary(BinaryKind kind, std::span<const float> lhs, const float* rhs, float
 void Scale(std::span<const float> input, float factor, float* result) {
   ForVectors(input.size(), [&](int64_t index, int64_t count) {
     StoreFloats(hn::Mul(LoadFloats(&input[index], count), hn::Set(kFloats, factor)), result + index, count);
+  });
+}
+
+void AddScaled(std::span<const float> input, float factor, float* sums) {
+  ForVectors(input.size(), [&](int64_t index, int64_t count) {
+    const Floats x = LoadFloats(&input[index], count);
+    StoreFloats(hn::MulAdd(x, hn::Set(kFloats, factor), LoadFloats(sums + index, count)), sums + index, count);
+  });
+}
+
+void Centre(std::span<const float> input, float* result) {
+  Floats sum = hn::Zero(kFloats);
+  ForVectors(input.size(), [&](int64_t index, int64_t count) { sum = hn::Add(sum, LoadFloats(&input[index], count)); });
+  const Floats mean = hn::Set(kFloats, hn::ReduceSum(kFloats, sum) / static_cast<float>(input.size()));
+  ForVectors(input.size(), [&](int64_t index, int64_t count) {
+    StoreFloats(hn::Sub(LoadFloats(&input[index], count), mean), result + index, count);
   });
 }
 
@@ -153,6 +203,8 @@ HWY_EXPORT(FromFloats);
 HWY_EXPORT(Unary);
 HWY_EXPORT(Binary);
 HWY_EXPORT(Scale);
+HWY_EXPORT(AddScaled);
+HWY_EXPORT(Centre);
 HWY_EXPORT(RmsNorm);
 HWY_EXPORT(Rope);
 HWY_EXPORT(Largest);
@@ -174,6 +226,10 @@ void Binary(BinaryKind kind, std::span<const float> lhs, const float* rhs, float
 void Scale(std::span<const float> input, float factor, float* result) {
   HWY_DYNAMIC_DISPATCH(Scale)(input, factor, result);
 }
+void AddScaled(std::span<const float> input, float factor, float* sums) {
+  HWY_DYNAMIC_DISPATCH(AddScaled)(input, factor, sums);
+}
+void Centre(std::span<const float> input, float* result) { HWY_DYNAMIC_DISPATCH(Centre)(input, result); }
 void RmsNorm(std::span<const float> input, const float* gain, float epsilon, float* result) {
   HWY_DYNAMIC_DISPATCH(RmsNorm)(input, gain, epsilon, result);
 }

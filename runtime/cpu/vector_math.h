@@ -16,6 +16,10 @@ void FromFloats(std::span<const float> input, Type type, std::byte* result);
 void Unary(UnaryKind kind, std::span<const float> input, float* result);
 void Binary(BinaryKind kind, std::span<const float> lhs, const float* rhs, float* result);
 void Scale(std::span<const float> input, float factor, float* result);
+// Adds `input * factor` to `sums`.
+void AddScaled(std::span<const float> input, float factor, float* sums);
+// Subtracts the mean.
+void Centre(std::span<const float> input, float* result);
 void RmsNorm(std::span<const float> input, const float* gain, float epsilon, float* result);
 // `table` holds a cosine and a sine for each pair of the head's columns.
 void Rope(std::span<const float> head, const float* table, float* result);

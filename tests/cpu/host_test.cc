@@ -47,16 +47,16 @@ TEST(ThreadPoolTest, WakesSleepingWorkersAndASleepingCaller) {
 class HostMemoryTest : public testing::Test {
  protected:
   void Write(std::string_view path, std::string_view text) {
-    std::filesystem::create_directories((root_ / path).parent_path());
-    ASSERT_TRUE(WriteFile(root_ / path, text).ok());
+    std::filesystem::create_directories((root_.path() / path).parent_path());
+    ASSERT_TRUE(WriteFile(root_.path() / path, text).ok());
   }
   void SetUp() override { Write("proc/meminfo", "MemTotal:   1000 kB\nMemFree:  10 kB\nMemAvailable:    600 kB\n"); }
   std::pair<uint64_t, uint64_t> TotalAndFree() {
-    const DeviceMemory memory = ReadHostMemory(root_ / "").value();
+    const DeviceMemory memory = ReadHostMemory(root_.path() / "").value();
     return {memory.total_bytes, memory.free_bytes};
   }
 
-  test::Scratch root_;
+  Folder root_;
 };
 
 TEST_F(HostMemoryTest, ReadsTheMachine) { EXPECT_THAT(TotalAndFree(), testing::Pair(1024000, 614400)); }
@@ -78,7 +78,8 @@ TEST_F(HostMemoryTest, ObeysAVersion1Limit) {
 
 TEST_F(HostMemoryTest, SaysWhatItCannotReadOrReserve) {
   Write("proc/meminfo", "MemTotal: 1000 kB\n");
-  EXPECT_THAT(ReadHostMemory(root_ / "").status().message(), testing::HasSubstr("lacks MemTotal or MemAvailable"));
+  EXPECT_THAT(ReadHostMemory(root_.path() / "").status().message(),
+              testing::HasSubstr("lacks MemTotal or MemAvailable"));
   EXPECT_THAT(Reserve(uint64_t{1} << 60U, "a test").status().message(), testing::HasSubstr("GiB for a test"));
 }
 

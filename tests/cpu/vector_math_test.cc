@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
+#include <numeric>
 
 #include "tests/cpu/fixtures.h"
 
@@ -60,6 +62,52 @@ TEST_P(VectorMathTest, UnaryMatchesItsFormula) {
     EXPECT_FLOAT_EQ(extremes[0], static_cast<float>(twin(1e4)));
     EXPECT_FLOAT_EQ(extremes[1], static_cast<float>(twin(-1e4)));
     EXPECT_TRUE(std::isnan(extremes[2]));
+  }
+}
+
+TEST_P(VectorMathTest, WidensEveryByteExactly) {
+  std::array<uint8_t, 256> bytes;
+  std::iota(bytes.rbegin(), bytes.rend(), 0);
+  for (const int length : {1, 7, 17, 256}) {
+    std::vector<float> result(length);
+    ToFloats(Type::kU8, reinterpret_cast<const std::byte*>(bytes.data()), result);
+    EXPECT_TRUE(std::ranges::equal(result, std::span(bytes).first(length)));
+  }
+}
+
+TEST_P(VectorMathTest, EachGeluMatchesItsFormula) {
+  // What each one multiplies its input by.
+  const std::vector<std::pair<UnaryKind, std::function<double(double)>>> twins = {
+      {UnaryKind::kGelu, [](double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }},
+      {UnaryKind::kGeluTanh,
+       [](double x) { return (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2; }},
+      {UnaryKind::kQuickGelu, [](double x) { return 1 / (1 + std::exp(-1.702 * x)); }}};
+  std::vector<float> input = Normal(1001, 10, 3);
+  input.insert(input.end(), {0, 1e20F, -1e20F, NAN});
+  for (const auto& [kind, factor] : twins) {
+    std::vector<float> result(input.size());
+    Unary(kind, input, result.data());
+    EXPECT_TRUE(std::isnan(result.back()));
+    // The factor is at most 1, and takes about eight operations.
+    for (size_t index = 0; index + 1 < input.size(); ++index) {
+      EXPECT_NEAR(result[index], input[index] * factor(input[index]), 8 * kRoundoff * std::abs(input[index]));
+    }
+  }
+}
+
+TEST_P(VectorMathTest, CentresAndAddsLikeScalarCode) {
+  for (const int length : kLengths) {
+    const std::vector<float> input = Normal(length, 11);
+    const double mean = std::accumulate(input.begin(), input.end(), 0.0) / length;
+    const double largest = std::abs(std::ranges::max(input, {}, [](float x) { return std::abs(x); }));
+    std::vector<float> result(length + 1, kGuard);
+    Centre(input, result.data());
+    AddScaled(input, 2, result.data());
+    EXPECT_EQ(result.back(), kGuard);
+    // A roundoff for each term of the mean, and for results of up to two and four times the input.
+    for (int index = 0; index < length; ++index) {
+      EXPECT_NEAR(result[index], 3.0 * input[index] - mean, (length + 6) * kRoundoff * largest);
+    }
   }
 }
 
