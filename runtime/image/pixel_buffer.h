@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+#include <vector>
+
+namespace vlmc {
+
+// This many bytes past the end of a PixelBuffer may be read, so that loops over pixels can load whole words and
+// vectors.
+inline constexpr size_t kPixelBufferSlack = 64;
+
+void* AllocatePixels(size_t bytes);
+
+template <typename T>
+struct PixelAllocator {
+  using value_type = T;
+
+  PixelAllocator() = default;
+  template <typename Other>
+  explicit PixelAllocator(const PixelAllocator<Other>&) {}
+
+  T* allocate(size_t count) { return static_cast<T*>(AllocatePixels(count * sizeof(T))); }
+  void deallocate(T* memory, size_t) { ::operator delete(memory); }
+  void construct(T*) {}
+  bool operator==(const PixelAllocator&) const = default;
+};
+
+// A vector whose `resize` leaves the new bytes uninitialized.
+using PixelBuffer = std::vector<uint8_t, PixelAllocator<uint8_t>>;
+
+}  // namespace vlmc
