@@ -40,8 +40,11 @@ class Awq : public QuantizedFormat {
   std::string Describe() const override { return "awq " + scheme_.Describe(); }
 
   absl::StatusOr<std::optional<GroupScheme>> SchemeOf(const Module& module) const override {
-    const auto names_it = [&](const std::string& part) { return absl::StrContains(module.name, part); };
-    if (module.name == "lm_head" || std::ranges::any_of(skipped_, names_it)) return std::nullopt;
+    if (module.name == "lm_head") return std::nullopt;
+    for (const std::string_view name : module.Names()) {
+      const auto is_in_name = [&](const std::string& part) { return absl::StrContains(name, part); };
+      if (std::ranges::any_of(skipped_, is_in_name)) return std::nullopt;
+    }
     return scheme_;
   }
 

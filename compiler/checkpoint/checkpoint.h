@@ -20,8 +20,11 @@ class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
+  // Axes after the second are merged into it, which makes a matrix of a convolution's kernel.
   virtual absl::StatusOr<Weight> Floats(const std::string& name, const Shape& shape, Role role) = 0;
   virtual absl::StatusOr<Matrix> MatrixOf(const Module& module) = 0;
+  // Whether the name of a stored tensor starts with `prefix`.
+  virtual bool HasPrefix(std::string_view prefix) const = 0;
   // Whether a module that could share another's matrix has its own.
   virtual bool HasOwnMatrix(const Module& module) const = 0;
   // An error if the model did not ask for a tensor that matters.
@@ -34,7 +37,7 @@ class Checkpoint {
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenStored(const std::filesystem::path& folder, const Config& config);
 
 // Random weights in the types that `config` names. Values depend on a tensor's role, shape and row, and on nothing
-// else, so all layers are alike.
+// else, so all layers are alike. A vision tower stays in floats, as it does in released checkpoints.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenDummy(const std::filesystem::path& folder, const Config& config);
 
 }  // namespace vlmc::checkpoint

@@ -45,6 +45,13 @@ Config Config::Over(const Config& fallback) const {
   return both;
 }
 
+Config Config::WithDefaults(const char* json) const {
+  Config both = *this;
+  both.scopes_.push_back(
+      {std::make_shared<const Json>(Json::parse(json)), scopes_.empty() ? "" : scopes_.front().prefix, true});
+  return both;
+}
+
 absl::StatusOr<Config> Config::Section(std::string_view key) const {
   const Json* value = Find(key);
   if (value == nullptr) return Config();
@@ -124,6 +131,17 @@ absl::StatusOr<std::vector<int64_t>> Config::Integers(std::string_view key) cons
   return numbers;
 }
 
+absl::StatusOr<std::vector<double>> Config::Reals(std::string_view key, Range<double> range) const {
+  std::vector<double> numbers;
+  for (const Json* item : Items(key)) {
+    if (!item->is_number() || item->get<double>() < range.least || item->get<double>() > range.most) {
+      return Refuse(key, absl::StrCat("numbers from ", range.least, " to ", range.most, " are expected"));
+    }
+    numbers.push_back(item->get<double>());
+  }
+  return numbers;
+}
+
 absl::StatusOr<std::vector<std::string>> Config::Texts(std::string_view key) const {
   std::vector<std::string> texts;
   for (const Json* item : Items(key)) {
@@ -146,9 +164,14 @@ absl::Status Config::RequireFlag(std::string_view key, bool supported) const {
   return flag == supported ? absl::OkStatus() : Refuse(key, "vlmc does not support that");
 }
 
+absl::Status Config::RequireInteger(std::string_view key, int64_t expected, std::string_view objection) const {
+  return Integer(key, {expected, expected}, expected).ok() ? absl::OkStatus() : Refuse(key, objection);
+}
+
 absl::Status Config::Refuse(std::string_view key, std::string_view objection) const {
   if (const Scope* scope = ScopeOf(key)) {
-    return Invalid(scope->prefix, key, " is ", Abbreviate(*Find(key)), ", but ", objection);
+    return Invalid(scope->prefix, key, " is ", Abbreviate(*Find(key)), scope->is_default ? " by default" : "", ", but ",
+                   objection);
   }
   return Invalid(scopes_.empty() ? "" : scopes_.front().prefix, key, " is missing, but ", objection);
 }

@@ -29,6 +29,8 @@ class Config {
 
   // These settings, and behind them those of `fallback`.
   Config Over(const Config& fallback) const;
+  // These settings, and behind them those of a JSON object in the source code.
+  Config WithDefaults(const char* json) const;
   // The object under `key`, or an empty one.
   absl::StatusOr<Config> Section(std::string_view key) const;
   // The objects in the list under `key`.
@@ -53,12 +55,15 @@ class Config {
   absl::StatusOr<std::string> Text(std::string_view key, std::optional<std::string_view> fallback = std::nullopt) const;
   // A lone value counts as a list of one, and an absent key as an empty list.
   absl::StatusOr<std::vector<int64_t>> Integers(std::string_view key) const;
+  absl::StatusOr<std::vector<double>> Reals(std::string_view key, Range<double> range) const;
   absl::StatusOr<std::vector<std::string>> Texts(std::string_view key) const;
 
   // The value in lower case, which must be one of `supported`. The first of those is the default.
   absl::StatusOr<std::string> Choice(std::string_view key, std::initializer_list<std::string_view> supported) const;
   // An error if the flag is present with the other value.
   absl::Status RequireFlag(std::string_view key, bool supported) const;
+  // An error, with `objection`, if the key is present with another value.
+  absl::Status RequireInteger(std::string_view key, int64_t expected, std::string_view objection) const;
   // "FILE: KEY is VALUE, but `objection`".
   absl::Status Refuse(std::string_view key, std::string_view objection) const;
 
@@ -66,6 +71,7 @@ class Config {
   struct Scope {
     std::shared_ptr<const nlohmann::ordered_json> object;
     std::string prefix;  // "config.json: text_config."
+    bool is_default = false;
   };
 
   const Scope* ScopeOf(std::string_view key) const;

@@ -80,13 +80,15 @@ class DummyCheckpoint : public Checkpoint {
       : float_type_(float_type), format_(std::move(format)) {}
 
   absl::StatusOr<Weight> Floats(const std::string& name, const Shape& shape, Role role) override {
-    return RandomFloats(name, float_type_, shape, role == Role::kGain ? 1.0F : 0.0F,
-                        role == Role::kMatrix ? MatrixSpread(shape.back()) : 0.1F);
+    const Shape flat = Flattened(shape);
+    return RandomFloats(name, float_type_, flat, role == Role::kGain ? 1.0F : 0.0F,
+                        role == Role::kMatrix ? MatrixSpread(flat.back()) : 0.1F);
   }
 
   absl::StatusOr<Matrix> MatrixOf(const Module& module) override {
     const Shape shape = {module.outputs, module.inputs};
-    ASSIGN_OR_RETURN(const std::optional<GroupScheme> scheme, format_ ? format_->SchemeOf(module) : std::nullopt);
+    ASSIGN_OR_RETURN(const std::optional<GroupScheme> scheme,
+                     format_ && !module.in_tower ? format_->SchemeOf(module) : std::nullopt);
     if (!scheme) {
       ASSIGN_OR_RETURN(Weight values, Floats(module.name + ".weight", shape, Role::kMatrix));
       return Matrix{std::move(values)};
@@ -104,6 +106,7 @@ class DummyCheckpoint : public Checkpoint {
                          scheme->act_order && per_group[1] > 1 ? RandomOrder(module.inputs) : nullptr}};
   }
 
+  bool HasPrefix(std::string_view) const override { return false; }
   bool HasOwnMatrix(const Module&) const override { return false; }
   absl::Status CheckAllUsed() const override { return absl::OkStatus(); }
   std::string Describe() const override { return format_ ? format_->Describe() : std::string(NameOf(float_type_)); }

@@ -184,8 +184,10 @@ class Gptq : public QuantizedFormat {
  private:
   absl::StatusOr<std::optional<GroupScheme>> ApplyRules(const Module& module) const {
     for (const Rule& rule : settings_.rules) {
-      ASSIGN_OR_RETURN(const bool matches, rule.pattern.Matches(module.name));
-      if (matches) return rule.scheme;
+      for (const std::string_view name : module.Names()) {
+        ASSIGN_OR_RETURN(const bool matches, rule.pattern.Matches(name));
+        if (matches) return rule.scheme;
+      }
     }
     return settings_.scheme;
   }

@@ -20,6 +20,12 @@ constexpr std::array kMethods = {
 
 }  // namespace
 
+std::vector<std::string_view> Module::Names() const {
+  std::vector<std::string_view> names = {name};
+  names.insert(names.end(), aliases.begin(), aliases.end());
+  return names;
+}
+
 std::string GroupScheme::Describe() const {
   return absl::StrCat("int", bits, group_size == kWholeRow ? ", per channel" : absl::StrCat(", group ", group_size),
                       act_order ? ", act-order" : "");

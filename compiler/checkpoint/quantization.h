@@ -6,6 +6,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "compiler/checkpoint/config.h"
@@ -19,6 +21,11 @@ struct Module {
   std::string name;
   int64_t outputs;  // N
   int64_t inputs;   // K
+  // Its names in the other saved layouts, by which settings may know it.
+  std::vector<std::string> aliases;
+  bool in_tower = false;
+
+  std::vector<std::string_view> Names() const;
 };
 
 struct GroupScheme {

@@ -14,8 +14,9 @@ class StoredCheckpoint : public Checkpoint {
 
   absl::StatusOr<Weight> Floats(const std::string& name, const Shape& shape, Role) override {
     ASSIGN_OR_RETURN(const Tensor tensor, tensors_.TakeFloats(name, shape));
-    return Weight{name, tensor.type, shape, [tensor](int64_t first, int64_t count, std::span<std::byte> out) {
-                    const int64_t row_bytes = tensor.shape.back() * SizeOf(tensor.type);
+    const Shape flat = Flattened(shape);
+    const int64_t row_bytes = flat.back() * SizeOf(tensor.type);
+    return Weight{name, tensor.type, flat, [tensor, row_bytes](int64_t first, int64_t count, std::span<std::byte> out) {
                     std::memcpy(out.data(), tensor.data.data() + first * row_bytes, count * row_bytes);
                   }};
   }
@@ -33,6 +34,8 @@ class StoredCheckpoint : public Checkpoint {
     if (!float_type_) float_type_ = values.type;
     return Matrix{std::move(values)};
   }
+
+  bool HasPrefix(std::string_view prefix) const override { return tensors_.HasPrefix(prefix); }
 
   bool HasOwnMatrix(const Module& module) const override {
     return tensors_.Has(module.name + ".weight") || IsQuantized(module);

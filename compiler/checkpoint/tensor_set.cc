@@ -30,7 +30,7 @@ bool Fills(const Shape& shape, Scalar type, int64_t bytes) {
 bool IsHarmless(std::string_view name, const StoredTensor& tensor) {
   // Old versions of transformers saved these buffers, which they recompute from the config.
   if (name.ends_with("rotary_emb.inv_freq") || name.ends_with("rotary_emb.cos_cached") ||
-      name.ends_with("rotary_emb.sin_cached")) {
+      name.ends_with("rotary_emb.sin_cached") || name.ends_with("rotary_pos_emb.inv_freq")) {
     return true;
   }
   // AutoGPTQ gives every module a bias, of zeros where the model has none.
@@ -38,6 +38,11 @@ bool IsHarmless(std::string_view name, const StoredTensor& tensor) {
 }
 
 }  // namespace
+
+bool TensorSet::HasPrefix(std::string_view prefix) const {
+  const auto next = tensors_.lower_bound(prefix);
+  return next != tensors_.end() && next->first.starts_with(prefix);
+}
 
 absl::StatusOr<Tensor> TensorSet::TakeFloats(const std::string& name, const Shape& shape) {
   return Take(name, shape, /*floats=*/true);

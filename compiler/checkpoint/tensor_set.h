@@ -27,6 +27,7 @@ class TensorSet {
       : folder_(std::move(folder)), tensors_(std::move(tensors)) {}
 
   bool Has(std::string_view name) const { return tensors_.contains(name); }
+  bool HasPrefix(std::string_view prefix) const;
   absl::StatusOr<Tensor> TakeFloats(const std::string& name, const Shape& shape);
   absl::StatusOr<Tensor> TakeWords(const std::string& name, const Shape& shape);
 

@@ -17,6 +17,11 @@ std::string_view NameOf(Scalar type) {
   return kNames[static_cast<int>(type)];
 }
 
+Shape Flattened(Shape shape) {
+  for (; shape.size() > 2; shape.pop_back()) shape[1] *= shape.back();
+  return shape;
+}
+
 Weight OrderWeight(std::string_view module, const InputOrder& order) {
   return {absl::StrCat(module, ".order"),
           Scalar::kI32,

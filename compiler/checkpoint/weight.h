@@ -22,6 +22,9 @@ int64_t SizeOf(Scalar type);
 std::string_view NameOf(Scalar type);
 
 using Shape = std::vector<int64_t>;
+// Merges the axes after the second into it.
+Shape Flattened(Shape shape);
+
 using RowReader = std::function<void(int64_t first, int64_t count, std::span<std::byte> out)>;
 
 // A tensor as the IR sees it. `read` keeps its file mapped, and does what `WeightSource::ReadRows` describes.

@@ -33,7 +33,11 @@ constexpr std::array kSettingsFiles = {kConfig,
                                        "tokenizer.json",
                                        "tokenizer_config.json",
                                        "special_tokens_map.json",
-                                       "chat_template.jinja"};
+                                       "chat_template.jinja",
+                                       "chat_template.json",
+                                       "processor_config.json",
+                                       "preprocessor_config.json",
+                                       "video_preprocessor_config.json"};
 constexpr int kConnections = 8;
 
 bool Exists(const fs::path& path) {

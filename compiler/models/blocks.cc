@@ -18,10 +18,26 @@ mlir::Type TypeOf(Scalar scalar, mlir::Builder& builder) {
 
 }  // namespace
 
+Blocks::Blocks(mlir::OpBuilder& builder, checkpoint::Checkpoint& checkpoint, checkpoint::WeightTable& weights,
+               Part part)
+    : builder_(builder),
+      checkpoint_(checkpoint),
+      weights_(weights),
+      part_(std::move(part)),
+      root_(part_.roots.front()) {
+  for (const std::string& root : part_.roots) {
+    if (checkpoint.HasPrefix(root + ".")) root_ = root;
+  }
+}
+
 mlir::Location Blocks::At(const std::string& name) const { return mlir::NameLoc::get(builder_.getStringAttr(name)); }
 
 mlir::RankedTensorType Blocks::Activations(int64_t columns) const {
   return mlir::RankedTensorType::get({mlir::ShapedType::kDynamic, columns}, builder_.getF32Type());
+}
+
+vlm::KvCacheType Blocks::Cache(int64_t layers, int64_t heads, int64_t head_size) const {
+  return builder_.getType<vlm::KvCacheType>(layers, heads, head_size, kPageTokens, builder_.getF32Type());
 }
 
 absl::StatusOr<mlir::Value> Blocks::Parameter(const std::string& name, const checkpoint::Shape& shape, Role role) {
@@ -30,7 +46,8 @@ absl::StatusOr<mlir::Value> Blocks::Parameter(const std::string& name, const che
 }
 
 absl::StatusOr<mlir::Value> Blocks::Linear(const std::string& name, mlir::Value input, int64_t outputs, bool bias) {
-  ASSIGN_OR_RETURN(const checkpoint::Matrix matrix, checkpoint_.MatrixOf({name, outputs, vlm::ColumnsOf(input)}));
+  ASSIGN_OR_RETURN(const checkpoint::Matrix matrix,
+                   checkpoint_.MatrixOf(ModuleOf(name, outputs, vlm::ColumnsOf(input))));
   mlir::Value weights = Bind(matrix.values);
   if (const auto& groups = matrix.groups) {
     const mlir::Value scales = Bind(groups->scales);
@@ -40,9 +57,19 @@ absl::StatusOr<mlir::Value> Blocks::Linear(const std::string& name, mlir::Value 
     if (groups->order) input = SortColumns(name, input, groups->order);
   }
   const mlir::Value product = Emit<vlm::MatmulOp>(name, Activations(outputs), input, weights);
-  if (!bias) return product;
-  ASSIGN_OR_RETURN(const mlir::Value offsets, Parameter(name + ".bias", {outputs}, Role::kBias));
-  return Add(name, product, offsets);
+  return bias ? AddBias(name, product) : product;
+}
+
+absl::StatusOr<mlir::Value> Blocks::AddBias(const std::string& name, mlir::Value input) {
+  ASSIGN_OR_RETURN(const mlir::Value offsets, Parameter(name + ".bias", {vlm::ColumnsOf(input)}, Role::kBias));
+  return Add(name, input, offsets);
+}
+
+absl::StatusOr<mlir::Value> Blocks::LayerNorm(const std::string& name, mlir::Value input, float epsilon) {
+  const int64_t columns = vlm::ColumnsOf(input);
+  ASSIGN_OR_RETURN(const mlir::Value gain, Parameter(name + ".weight", {columns}, Role::kGain));
+  return AddBias(name,
+                 Emit<vlm::LayerNormOp>(name, Activations(columns), input, gain, builder_.getF32FloatAttr(epsilon)));
 }
 
 absl::StatusOr<mlir::Value> Blocks::RmsNorm(const std::string& name, mlir::Value input, int64_t size, float epsilon) {
@@ -54,12 +81,36 @@ absl::StatusOr<mlir::Value> Blocks::SwiGlu(const std::string& name, mlir::Value 
   ASSIGN_OR_RETURN(const mlir::Value gate, Linear(name + ".gate_proj", input, ffn_size, bias));
   ASSIGN_OR_RETURN(const mlir::Value up, Linear(name + ".up_proj", input, ffn_size, bias));
   const mlir::Value active = Emit<vlm::UnaryOp>(name, gate.getType(), vlm::UnaryKind::silu, gate);
-  const mlir::Value gated = Emit<vlm::BinaryOp>(name, gate.getType(), vlm::BinaryKind::mul, active, up);
-  return Linear(name + ".down_proj", gated, vlm::ColumnsOf(input), bias);
+  return Linear(name + ".down_proj", Multiply(name, active, up), vlm::ColumnsOf(input), bias);
 }
 
 mlir::Value Blocks::Add(const std::string& name, mlir::Value lhs, mlir::Value rhs) {
   return Emit<vlm::BinaryOp>(name, lhs.getType(), vlm::BinaryKind::add, lhs, rhs);
+}
+
+mlir::Value Blocks::Multiply(const std::string& name, mlir::Value lhs, mlir::Value rhs) {
+  return Emit<vlm::BinaryOp>(name, lhs.getType(), vlm::BinaryKind::mul, lhs, rhs);
+}
+
+mlir::Value Blocks::RopeTable(const std::string& name, const Rope& rope, mlir::Value positions) {
+  const mlir::Value frequencies = Constant(name, builder_.getF32Type(), rope.frequencies);
+  const mlir::Value axes = Constant(name, builder_.getI32Type(), rope.axes);
+  return Emit<vlm::RopeTableOp>(name, Activations(2 * std::ssize(rope.axes)), positions, frequencies, axes,
+                                builder_.getF32FloatAttr(1));
+}
+
+mlir::Value Blocks::WriteCache(const std::string& name, mlir::Value cache, mlir::Value keys, mlir::Value values,
+                               mlir::Value slots, int64_t layer) {
+  cache = Emit<vlm::KvWriteOp>(name, cache.getType(), vlm::Plane::key, cache, keys, slots, layer);
+  return Emit<vlm::KvWriteOp>(name, cache.getType(), vlm::Plane::value, cache, values, slots, layer);
+}
+
+checkpoint::Module Blocks::ModuleOf(const std::string& name, int64_t outputs, int64_t inputs) const {
+  checkpoint::Module module = {.name = name, .outputs = outputs, .inputs = inputs, .in_tower = part_.is_tower};
+  for (const std::string& root : part_.roots) {
+    if (root != root_ && name.starts_with(root_)) module.aliases.push_back(root + name.substr(root_.size()));
+  }
+  return module;
 }
 
 mlir::Value Blocks::Bind(const checkpoint::Weight& weight) {

@@ -7,20 +7,33 @@
 
 #include "absl/status/statusor.h"
 #include "compiler/checkpoint/checkpoint.h"
+#include "compiler/models/rope.h"
 #include "dialects/vlm.h"
 
 namespace vlmc::models {
+
+inline constexpr int64_t kPageTokens = 64;
+inline constexpr int64_t kPositionAxes = 3;
+
+// The decoder or the tower of a model.
+struct Part {
+  std::vector<std::string> roots;  // The module that holds it, in each saved layout.
+  bool is_tower = false;
+};
 
 // Emits the ops that models are made of, at the builder's insertion point. A block takes its weights from the
 // checkpoint by the name of its module, which also becomes the ops' location.
 class Blocks {
  public:
-  Blocks(mlir::OpBuilder& builder, checkpoint::Checkpoint& checkpoint, checkpoint::WeightTable& weights)
-      : builder_(builder), checkpoint_(checkpoint), weights_(weights) {}
+  Blocks(mlir::OpBuilder& builder, checkpoint::Checkpoint& checkpoint, checkpoint::WeightTable& weights, Part part);
+
+  // The last of the part's roots that the checkpoint has, or else the first.
+  const std::string& root() const { return root_; }
 
   mlir::Location At(const std::string& name) const;
   // An f32 matrix with a dynamic number of rows.
   mlir::RankedTensorType Activations(int64_t columns) const;
+  vlm::KvCacheType Cache(int64_t layers, int64_t heads, int64_t head_size) const;
 
   template <typename Op, typename... Operands>
   mlir::Value Emit(const std::string& name, mlir::Type result, Operands&&... operands) {
@@ -36,11 +49,19 @@ class Blocks {
   // The float tensor `name`.
   absl::StatusOr<mlir::Value> Parameter(const std::string& name, const checkpoint::Shape& shape, checkpoint::Role role);
   absl::StatusOr<mlir::Value> Linear(const std::string& name, mlir::Value input, int64_t outputs, bool bias);
+  // Adds the bias of the module `name`.
+  absl::StatusOr<mlir::Value> AddBias(const std::string& name, mlir::Value input);
+  absl::StatusOr<mlir::Value> LayerNorm(const std::string& name, mlir::Value input, float epsilon);
   // Normalises each run of `size` columns.
   absl::StatusOr<mlir::Value> RmsNorm(const std::string& name, mlir::Value input, int64_t size, float epsilon);
   // down_proj(silu(gate_proj(input)) * up_proj(input)).
   absl::StatusOr<mlir::Value> SwiGlu(const std::string& name, mlir::Value input, int64_t ffn_size, bool bias);
   mlir::Value Add(const std::string& name, mlir::Value lhs, mlir::Value rhs);
+  mlir::Value Multiply(const std::string& name, mlir::Value lhs, mlir::Value rhs);
+  mlir::Value RopeTable(const std::string& name, const Rope& rope, mlir::Value positions);
+  // Returns the cache as it is afterwards.
+  mlir::Value WriteCache(const std::string& name, mlir::Value cache, mlir::Value keys, mlir::Value values,
+                         mlir::Value slots, int64_t layer);
 
  private:
   struct SortedInput {
@@ -49,6 +70,7 @@ class Blocks {
     mlir::Value sorted;
   };
 
+  checkpoint::Module ModuleOf(const std::string& name, int64_t outputs, int64_t inputs) const;
   mlir::Value Bind(const checkpoint::Weight& weight);
   // Modules that sort one input alike share the op, which lets their matmuls merge.
   mlir::Value SortColumns(const std::string& name, mlir::Value input, const checkpoint::InputOrder& order);
@@ -56,6 +78,8 @@ class Blocks {
   mlir::OpBuilder& builder_;
   checkpoint::Checkpoint& checkpoint_;
   checkpoint::WeightTable& weights_;
+  Part part_;
+  std::string root_;
   std::vector<SortedInput> sorted_inputs_;
 };
 

@@ -24,7 +24,6 @@ absl::StatusOr<Decoder> ReadDecoder(const Config& config, const DecoderDefaults&
   if (decoder.heads % decoder.kv_heads != 0) {
     return config.Refuse("num_key_value_heads", absl::StrCat("it must divide num_attention_heads, ", decoder.heads));
   }
-  constexpr int64_t kMaxHeadSize = 512;
   ASSIGN_OR_RETURN(decoder.head_size, config.Integer("head_dim", {2, kMaxHeadSize},
                                                      defaults.head_size.value_or(decoder.hidden_size / decoder.heads)));
   if (decoder.head_size == 0 || decoder.head_size % 2 != 0 || decoder.head_size > kMaxHeadSize) {
@@ -37,7 +36,7 @@ absl::StatusOr<Decoder> ReadDecoder(const Config& config, const DecoderDefaults&
   ASSIGN_OR_RETURN(const double epsilon, config.Real("rms_norm_eps", {0, 1}, 1e-6));
   decoder.norm_epsilon = static_cast<float>(epsilon);
   ASSIGN_OR_RETURN(decoder.tied_head, config.Flag("tie_word_embeddings", false));
-  ASSIGN_OR_RETURN(decoder.rope, ReadRope(config, decoder.head_size));
+  ASSIGN_OR_RETURN(decoder.rope, ReadRope(config, decoder.head_size, defaults.sections));
   decoder.windows.assign(decoder.layers, 0);
   return decoder;
 }

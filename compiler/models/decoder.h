@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -12,9 +13,11 @@ namespace vlmc::models {
 
 // Angles are computed from positions in f32, which counts no further.
 inline constexpr int64_t kMaxPositions = 1 << 24;
+inline constexpr int64_t kMaxHeadSize = 512;
 
 // A stack of pre-norm layers, each grouped-query attention and then a SwiGLU.
 struct Decoder {
+  std::vector<std::string> roots = {"model"};  // The module that holds it, in each saved layout.
   int64_t vocab_size;
   int64_t hidden_size;
   int64_t ffn_size;
@@ -37,6 +40,7 @@ struct Decoder {
 struct DecoderDefaults {
   int64_t max_positions;
   std::optional<int64_t> head_size;  // Or else hidden size / heads.
+  Sections sections = Sections::kRuns;
 };
 
 // Reads the keys that all families share. The result has no biases, head norms or windows.

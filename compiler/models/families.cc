@@ -13,6 +13,11 @@ constexpr std::array kFamilies = {
     Family{"MistralForCausalLM", "mistral", ReadMistral},
     Family{"Qwen2ForCausalLM", "qwen2", ReadQwen2},
     Family{"Qwen3ForCausalLM", "qwen3", ReadQwen3},
+    Family{"Qwen2VLForConditionalGeneration", "qwen2_vl", ReadQwen2VlDecoder, ReadQwen2VlTower},
+    Family{"Qwen2_5_VLForConditionalGeneration", "qwen2_5_vl", ReadQwen2VlDecoder, ReadQwen25VlTower},
+    Family{"Qwen3VLForConditionalGeneration", "qwen3_vl", ReadQwen3VlDecoder, ReadQwen3VlTower},
+    Family{"Idefics3ForConditionalGeneration", "idefics3", ReadSmolVlmDecoder, ReadSmolVlmTower},
+    Family{"SmolVLMForConditionalGeneration", "smolvlm", ReadSmolVlmDecoder, ReadSmolVlmTower},
 };
 
 }  // namespace

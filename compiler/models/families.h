@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "compiler/checkpoint/config.h"
 #include "compiler/models/decoder.h"
+#include "compiler/models/tower.h"
 
 namespace vlmc::models {
 
@@ -13,7 +14,16 @@ absl::StatusOr<Decoder> ReadLlama(const checkpoint::Config& config);
 absl::StatusOr<Decoder> ReadMistral(const checkpoint::Config& config);
 absl::StatusOr<Decoder> ReadQwen2(const checkpoint::Config& config);
 absl::StatusOr<Decoder> ReadQwen3(const checkpoint::Config& config);
+absl::StatusOr<Decoder> ReadQwen2VlDecoder(const checkpoint::Config& config);
+absl::StatusOr<Decoder> ReadQwen3VlDecoder(const checkpoint::Config& config);
+absl::StatusOr<Decoder> ReadSmolVlmDecoder(const checkpoint::Config& config);
+absl::StatusOr<Tower> ReadQwen2VlTower(const checkpoint::Config& config, const Decoder& decoder);
+absl::StatusOr<Tower> ReadQwen25VlTower(const checkpoint::Config& config, const Decoder& decoder);
+absl::StatusOr<Tower> ReadQwen3VlTower(const checkpoint::Config& config, const Decoder& decoder);
+absl::StatusOr<Tower> ReadSmolVlmTower(const checkpoint::Config& config, const Decoder& decoder);
 
+// What Qwen3 shares with Qwen3-VL.
+absl::StatusOr<Decoder> ReadQwen3Layers(const checkpoint::Config& config, DecoderDefaults defaults);
 // Qwen's switch for sliding windows, which its generations share.
 absl::Status ReadQwenWindows(const checkpoint::Config& config, Decoder& decoder);
 
@@ -21,6 +31,7 @@ struct Family {
   std::string_view architecture;
   std::string_view model_type;
   absl::StatusOr<Decoder> (*read)(const checkpoint::Config& config);
+  absl::StatusOr<Tower> (*read_tower)(const checkpoint::Config& config, const Decoder& decoder) = nullptr;
 };
 
 // By `architectures` or, without that key, by `model_type`.

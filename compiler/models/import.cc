@@ -6,8 +6,10 @@
 #include "compiler/checkpoint/files.h"
 #include "compiler/checkpoint/safetensors.h"
 #include "compiler/models/families.h"
+#include "compiler/models/preprocessing.h"
 #include "compiler/models/text_graph.h"
 #include "compiler/models/text_settings.h"
+#include "compiler/models/tower_graph.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -52,6 +54,23 @@ absl::StatusOr<models::JobLimits> LimitsOf(const ImportOptions& options, const m
                            .context_length = length};
 }
 
+// Nothing for a text model. Makes room in `limits` for the tower's results.
+absl::StatusOr<std::optional<models::Tower>> TowerOf(const fs::path& folder, const models::Family& family,
+                                                     const Config& config, const models::Decoder& decoder,
+                                                     const ImportOptions& options, models::JobLimits& limits) {
+  if (family.read_tower == nullptr) {
+    if (options.max_pixels) return Invalid("--max-pixels is for vision models, but this is a ", family.architecture);
+    return std::nullopt;
+  }
+  ASSIGN_OR_RETURN(models::Tower tower, family.read_tower(config, decoder));
+  RETURN_IF_ERROR(models::ReadPreprocessing(folder, options.max_pixels, tower));
+  limits.visual_pools = 1 + std::ssize(tower.taps);
+  limits.pool_rows = tower.job_tokens + limits.tokens;
+  tower.settings.results = static_cast<int32_t>(limits.visual_pools);
+  tower.settings.pool_rows = static_cast<int32_t>(limits.pool_rows);
+  return tower;
+}
+
 }  // namespace
 
 absl::StatusOr<ImportedModel> ImportCheckpoint(const fs::path& folder, const ImportOptions& options,
@@ -64,12 +83,14 @@ absl::StatusOr<ImportedModel> ImportCheckpoint(const fs::path& folder, const Imp
   // Versions of transformers disagree on the level that holds this flag, so either counts.
   ASSIGN_OR_RETURN(const bool tied_at_top, top.Flag("tie_word_embeddings", false));
   decoder.tied_head |= tied_at_top;
-  ASSIGN_OR_RETURN(const models::JobLimits limits, LimitsOf(options, decoder));
+  ASSIGN_OR_RETURN(models::JobLimits limits, LimitsOf(options, decoder));
+  ASSIGN_OR_RETURN(const auto tower, TowerOf(folder, family, config, decoder, options, limits));
 
   ASSIGN_OR_RETURN(const auto source, options.dummy_weights ? checkpoint::OpenDummy(folder, config)
                                                             : checkpoint::OpenStored(folder, config));
   auto weights = std::make_unique<checkpoint::WeightTable>();
   ASSIGN_OR_RETURN(auto module, models::BuildTextGraph(decoder, limits, *source, *weights, context));
+  if (tower) RETURN_IF_ERROR(models::AddTowerGraph(*tower, *source, *weights, *module));
   RETURN_IF_ERROR(source->CheckAllUsed());
 
   auto text = std::make_unique<fb::TextModelT>();
@@ -79,6 +100,7 @@ absl::StatusOr<ImportedModel> ImportCheckpoint(const fs::path& folder, const Imp
   text->vocab_size = static_cast<int32_t>(decoder.vocab_size);
   text->max_model_len = static_cast<int32_t>(limits.context_length);
   text->explicit_max_model_len = options.max_model_len.has_value();
+  if (tower) text->vision = std::make_unique<fb::VisionModelT>(tower->settings);
   RETURN_IF_ERROR(models::ReadTextSettings(folder, config, /*needs_tokenizer=*/!options.dummy_weights, *text));
   return ImportedModel{std::move(module), std::move(weights), std::move(text), options.dummy_weights};
 }

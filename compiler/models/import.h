@@ -16,6 +16,7 @@ struct ImportOptions {
   std::optional<int64_t> max_model_len;  // By default the model's own.
   int64_t max_sequences = 256;           // In one job.
   int64_t max_batched_tokens = 2048;     // In one job.
+  std::optional<int64_t> max_pixels;     // Of one image. By default the checkpoint's limit.
   bool dummy_weights = false;            // Makes the weights up, and needs only config.json.
 };
 

@@ -37,22 +37,37 @@ absl::Status ScaleAsLlama3(const Config& settings, std::vector<float>& frequenci
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<int32_t>> ReadAxes(const Config& settings, int64_t pairs) {
+absl::StatusOr<std::vector<float>> ReadFrequencies(const Config& settings, int64_t columns) {
+  ASSIGN_OR_RETURN(const double theta, settings.Real("rope_theta", {1, 1e30}, 10000));
+  std::vector<float> frequencies;
+  for (int64_t column = 0; column < columns; column += 2) {
+    const float exponent = static_cast<float>(column) / static_cast<float>(columns);
+    frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
+  }
+  return frequencies;
+}
+
+absl::StatusOr<std::vector<int32_t>> ReadAxes(const Config& settings, int64_t pairs, Sections layout) {
   if (!settings.Has("mrope_section")) return std::vector<int32_t>(pairs, 0);
-  RETURN_IF_ERROR(settings.RequireFlag("mrope_interleaved", false));
   ASSIGN_OR_RETURN(const std::vector<int64_t> sections, settings.Integers("mrope_section"));
+  // Interleaved sections need not add up: time takes what is left.
   if (sections.size() != 3 || std::ranges::min(sections) < 0 ||
-      std::reduce(sections.begin(), sections.end()) != pairs) {
+      (layout == Sections::kRuns && std::reduce(sections.begin(), sections.end()) != pairs)) {
     return settings.Refuse("mrope_section", absl::StrCat("three counts that add up to ", pairs, " are expected"));
   }
   std::vector<int32_t> axes;
+  if (layout == Sections::kInterleaved) {
+    for (int32_t pair = 0; pair < pairs; ++pair) axes.push_back(pair / 3 < sections[pair % 3] ? pair % 3 : 0);
+    return axes;
+  }
+  RETURN_IF_ERROR(settings.RequireFlag("mrope_interleaved", false));
   for (int32_t axis = 0; axis < 3; ++axis) axes.insert(axes.end(), sections[axis], axis);
   return axes;
 }
 
 }  // namespace
 
-absl::StatusOr<Rope> ReadRope(const Config& config, int64_t head_size) {
+absl::StatusOr<Rope> ReadRope(const Config& config, int64_t head_size, Sections layout) {
   // transformers 4 writes `rope_scaling`, and 5 writes `rope_parameters` but still lets the old key win.
   ASSIGN_OR_RETURN(const Config scaling, config.Section("rope_scaling"));
   ASSIGN_OR_RETURN(const Config parameters, config.Section("rope_parameters"));
@@ -65,15 +80,23 @@ absl::StatusOr<Rope> ReadRope(const Config& config, int64_t head_size) {
   }
   ASSIGN_OR_RETURN(const double rotated, settings.Real("partial_rotary_factor", {0, 1}, 1));
   if (rotated != 1) return settings.Refuse("partial_rotary_factor", "vlmc supports only 1");
-  ASSIGN_OR_RETURN(const double theta, settings.Real("rope_theta", {1, 1e30}, 10000));
 
   Rope rope;
-  for (int64_t column = 0; column < head_size; column += 2) {
-    const float exponent = static_cast<float>(column) / static_cast<float>(head_size);
-    rope.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));
-  }
+  ASSIGN_OR_RETURN(rope.frequencies, ReadFrequencies(settings, head_size));
   if (type == "llama3") RETURN_IF_ERROR(ScaleAsLlama3(settings, rope.frequencies));
-  ASSIGN_OR_RETURN(rope.axes, ReadAxes(settings, head_size / 2));
+  ASSIGN_OR_RETURN(rope.axes, ReadAxes(settings, head_size / 2, layout));
+  return rope;
+}
+
+absl::StatusOr<Rope> ReadPatchRope(const Config& vision, int64_t head_size) {
+  ASSIGN_OR_RETURN(const Config parameters, vision.Section("rope_parameters"));
+  RETURN_IF_ERROR(parameters.Choice("rope_type", {"axial", "default"}).status());
+  ASSIGN_OR_RETURN(const std::vector<float> frequencies, ReadFrequencies(parameters, head_size / 2));
+  Rope rope;
+  for (const int32_t axis : {1, 2}) {
+    rope.frequencies.insert(rope.frequencies.end(), frequencies.begin(), frequencies.end());
+    rope.axes.insert(rope.axes.end(), frequencies.size(), axis);
+  }
   return rope;
 }
 

@@ -14,6 +14,12 @@ struct Rope {
   std::vector<int32_t> axes;
 };
 
-absl::StatusOr<Rope> ReadRope(const checkpoint::Config& config, int64_t head_size);
+// How `mrope_section` deals frequencies to time, height and width: in three runs, or in turn.
+enum class Sections : uint8_t { kRuns, kInterleaved };
+
+absl::StatusOr<Rope> ReadRope(const checkpoint::Config& config, int64_t head_size, Sections layout);
+
+// The rope of a vision tower, which turns by a patch's row and then by its column. The head size is a multiple of 4.
+absl::StatusOr<Rope> ReadPatchRope(const checkpoint::Config& vision, int64_t head_size);
 
 }  // namespace vlmc::models

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/models/blocks.h"
+#include "compiler/models/entry.h"
 #include "plan/ports.h"
 #include "plan/sampling.h"
 #include "support/math.h"
@@ -13,10 +14,6 @@ namespace vlmc::models {
 namespace {
 
 using mlir::Value;
-
-constexpr int64_t kPageTokens = 64;
-constexpr int64_t kPositionAxes = 3;
-constexpr int64_t kDynamic = mlir::ShapedType::kDynamic;
 
 template <typename Record>
 constexpr int64_t kWordsOf = sizeof(Record) / sizeof(int32_t);
@@ -39,73 +36,82 @@ class TextGraph {
         checkpoint_(checkpoint),
         module_(module),
         builder_(module.getContext()),
-        blocks_(builder_, checkpoint, weights) {}
+        blocks_(builder_, checkpoint, weights, {.roots = decoder.roots}) {}
 
   absl::Status AddForward() {
-    BeginEntry(ports::kForward, {{ports::kNumTokens, limits_.tokens},
-                                 {ports::kNumSequences, limits_.sequences},
-                                 {ports::kNumPages, limits_.sequences * CeilDiv(limits_.context_length, kPageTokens)},
-                                 {ports::kQueryTokens, limits_.tokens}});
-    const Value ids = Input(ports::kTokenIds, ports::kNumTokens, {kDynamic});
-    const Value positions = Input(ports::kPositions, ports::kNumTokens, {kDynamic, kPositionAxes});
+    Entry entry(builder_, module_, ports::kForward,
+                {{ports::kNumTokens, limits_.tokens},
+                 {ports::kNumSequences, limits_.sequences},
+                 {ports::kNumPages, limits_.sequences * CeilDiv(limits_.context_length, kPageTokens)},
+                 {ports::kQueryTokens, limits_.tokens}});
+    const Value ids = entry.Input(ports::kTokenIds, ports::kNumTokens, {kDynamic});
+    const Value positions = entry.Input(ports::kPositions, ports::kNumTokens, {kDynamic, kPositionAxes});
     Batch batch;
-    batch.slots = Input(ports::kKvSlots, ports::kNumTokens, {kDynamic});
-    batch.sequences = Input(ports::kSequences, ports::kNumSequences, {kDynamic, kWordsOf<ports::SequenceRow>});
-    batch.pages = Input(ports::kPages, ports::kNumPages, {kDynamic});
+    batch.slots = entry.Input(ports::kKvSlots, ports::kNumTokens, {kDynamic});
+    batch.sequences = entry.Input(ports::kSequences, ports::kNumSequences, {kDynamic, kWordsOf<ports::SequenceRow>});
+    batch.pages = entry.Input(ports::kPages, ports::kNumPages, {kDynamic});
     const Value samples =
-        Argument(Words({limits_.sequences, kWordsOf<ports::Sample>}), vlm::kOutputAttr, ports::kSamples);
-    batch.cache = Argument(builder_.getType<vlm::KvCacheType>(decoder_.layers, decoder_.kv_heads, decoder_.head_size,
-                                                              kPageTokens, builder_.getF32Type()));
+        entry.Port(ports::kSamples, vlm::kOutputAttr, Words({limits_.sequences, kWordsOf<ports::Sample>}));
+    batch.cache = entry.Argument(blocks_.Cache(decoder_.layers, decoder_.kv_heads, decoder_.head_size));
+    Value visual_rows;
+    if (limits_.visual_pools > 0) visual_rows = entry.Input(ports::kVisualRows, ports::kNumTokens, {kDynamic});
 
-    const std::string embed = "model.embed_tokens";
+    const std::string embed = blocks_.root() + ".embed_tokens";
     const Value tokens = blocks_.Emit<vlm::FeedTokensOp>(embed, Words({kDynamic}), ids, samples);
     ASSIGN_OR_RETURN(const Value table, EmbeddingTable());
     Value hidden = blocks_.Emit<vlm::GatherOp>(embed, blocks_.Activations(decoder_.hidden_size), table, tokens);
-    batch.rope_table = RopeTable(positions);
+    hidden = Overlay(entry, 0, hidden, visual_rows);
+    batch.rope_table = blocks_.RopeTable(blocks_.root() + ".rotary_emb", decoder_.rope, positions);
     for (int64_t layer = 0; layer < decoder_.layers; ++layer) {
       ASSIGN_OR_RETURN(hidden, Layer(layer, hidden, batch));
+      hidden = Overlay(entry, layer + 1, hidden, visual_rows);
     }
-    EndEntry(hidden, ports::kHidden);
+    entry.Return({{ports::kHidden, hidden}});
     return absl::OkStatus();
   }
 
   absl::Status AddLogits() {
-    BeginEntry(ports::kLogits, {{ports::kNumTokens, limits_.tokens}, {ports::kNumRows, limits_.sequences}});
-    const Value hidden = EarlierOutput(ports::kHidden, ports::kNumTokens, decoder_.hidden_size);
-    const Value rows = Input(ports::kLogitRows, ports::kNumRows, {kDynamic});
-    const Value picked =
-        blocks_.Emit<vlm::GatherOp>("model.norm", blocks_.Activations(decoder_.hidden_size), hidden, rows);
-    ASSIGN_OR_RETURN(const Value normed, Norm("model.norm", picked));
+    Entry entry(builder_, module_, ports::kLogits,
+                {{ports::kNumTokens, limits_.tokens}, {ports::kNumRows, limits_.sequences}});
+    const Value hidden = entry.EarlierOutput(ports::kHidden, ports::kNumTokens, decoder_.hidden_size);
+    const Value rows = entry.Input(ports::kLogitRows, ports::kNumRows, {kDynamic});
+    const std::string norm = blocks_.root() + ".norm";
+    const Value picked = blocks_.Emit<vlm::GatherOp>(norm, blocks_.Activations(decoder_.hidden_size), hidden, rows);
+    ASSIGN_OR_RETURN(const Value normed, Norm(norm, picked));
     ASSIGN_OR_RETURN(const Value logits, Head(normed));
-    EndEntry(logits, ports::kLogits);
+    entry.Return({{ports::kLogits, logits}});
     return absl::OkStatus();
   }
 
   void AddSample() {
     constexpr int64_t kLeastAdjustments = 1 << 20;
-    BeginEntry(ports::kSample, {{ports::kNumRows, limits_.sequences},
-                                {ports::kNumAdjustments, std::max(decoder_.vocab_size, kLeastAdjustments)}});
-    const Value logits = EarlierOutput(ports::kLogits, ports::kNumRows, decoder_.vocab_size);
-    const Value settings = Input(ports::kSampling, ports::kNumRows, {kDynamic, kWordsOf<ports::SamplingRow>});
+    Entry entry(builder_, module_, ports::kSample,
+                {{ports::kNumRows, limits_.sequences},
+                 {ports::kNumAdjustments, std::max(decoder_.vocab_size, kLeastAdjustments)}});
+    const Value logits = entry.EarlierOutput(ports::kLogits, ports::kNumRows, decoder_.vocab_size);
+    const Value settings = entry.Input(ports::kSampling, ports::kNumRows, {kDynamic, kWordsOf<ports::SamplingRow>});
     const Value adjustments =
-        Input(ports::kAdjustments, ports::kNumAdjustments, {kDynamic, kWordsOf<ports::Adjustment>});
-    EndEntry(blocks_.Emit<vlm::SampleOp>(ports::kSample, Words({kDynamic, kWordsOf<ports::Sample>}), logits, settings,
-                                         adjustments),
-             ports::kSamples);
+        entry.Input(ports::kAdjustments, ports::kNumAdjustments, {kDynamic, kWordsOf<ports::Adjustment>});
+    const Value samples = blocks_.Emit<vlm::SampleOp>(ports::kSample, Words({kDynamic, kWordsOf<ports::Sample>}),
+                                                      logits, settings, adjustments);
+    entry.Return({{ports::kSamples, samples}});
   }
 
  private:
   absl::StatusOr<Value> EmbeddingTable() {
-    return blocks_.Parameter("model.embed_tokens.weight", {decoder_.vocab_size, decoder_.hidden_size},
+    return blocks_.Parameter(blocks_.root() + ".embed_tokens.weight", {decoder_.vocab_size, decoder_.hidden_size},
                              checkpoint::Role::kMatrix);
   }
 
-  Value RopeTable(Value positions) {
-    const std::string name = "model.rotary_emb";
-    const Value frequencies = blocks_.Constant(name, builder_.getF32Type(), decoder_.rope.frequencies);
-    const Value axes = blocks_.Constant(name, builder_.getI32Type(), decoder_.rope.axes);
-    return blocks_.Emit<vlm::RopeTableOp>(name, blocks_.Activations(decoder_.head_size), positions, frequencies, axes,
-                                          builder_.getF32FloatAttr(1));
+  // The vision tower's first result replaces embeddings, and the others are added after the first layers.
+  Value Overlay(Entry& entry, int64_t pool, Value hidden, Value rows) {
+    if (pool >= limits_.visual_pools) return hidden;
+    const std::string port = absl::StrCat(ports::kVisualPoolPrefix, pool);
+    const Value source =
+        entry.Port(port, vlm::kInputAttr,
+                   mlir::RankedTensorType::get({limits_.pool_rows, decoder_.hidden_size}, builder_.getF32Type()));
+    const vlm::OverlayKind kind = pool == 0 ? vlm::OverlayKind::replace : vlm::OverlayKind::add;
+    return blocks_.Emit<vlm::OverlayOp>(port, hidden.getType(), kind, hidden, source, rows);
   }
 
   absl::StatusOr<Value> Norm(const std::string& name, Value input) {
@@ -113,7 +119,7 @@ class TextGraph {
   }
 
   absl::StatusOr<Value> Layer(int64_t layer, Value hidden, const Batch& batch) {
-    const std::string name = absl::StrCat("model.layers.", layer);
+    const std::string name = absl::StrCat(blocks_.root(), ".layers.", layer);
     ASSIGN_OR_RETURN(Value normed, Norm(name + ".input_layernorm", hidden));
     ASSIGN_OR_RETURN(const Value attended, Attention(name + ".self_attn", layer, normed, batch));
     hidden = blocks_.Add(name, hidden, attended);
@@ -135,9 +141,7 @@ class TextGraph {
     queries = blocks_.Emit<vlm::RopeOp>(name, queries.getType(), queries, batch.rope_table);
     keys = blocks_.Emit<vlm::RopeOp>(name, keys.getType(), keys, batch.rope_table);
 
-    Value cache = batch.cache;
-    cache = blocks_.Emit<vlm::KvWriteOp>(name, cache.getType(), vlm::Plane::key, cache, keys, batch.slots, layer);
-    cache = blocks_.Emit<vlm::KvWriteOp>(name, cache.getType(), vlm::Plane::value, cache, values, batch.slots, layer);
+    const Value cache = blocks_.WriteCache(name, batch.cache, keys, values, batch.slots, layer);
     const llvm::APFloat scale(static_cast<float>(1 / std::sqrt(size)));
     const int64_t window = decoder_.windows[layer] < limits_.context_length ? decoder_.windows[layer] : 0;
     const Value attended = blocks_.Emit<vlm::AttentionOp>(name, queries.getType(), queries, cache, batch.sequences,
@@ -154,47 +158,9 @@ class TextGraph {
     return blocks_.Emit<vlm::MatmulOp>(head.name, blocks_.Activations(head.outputs), input, table);
   }
 
-  void BeginEntry(const char* name, std::initializer_list<std::pair<const char*, int64_t>> limits) {
-    builder_.setInsertionPointToEnd(module_.getBody());
-    entry_ = builder_.create<mlir::func::FuncOp>(blocks_.At(name), name, builder_.getFunctionType({}, {}));
-    mlir::NamedAttrList bounds;
-    for (const auto& [symbol, most] : limits) bounds.append(symbol, builder_.getI64IntegerAttr(most));
-    entry_->setAttr(vlm::kLimitsAttr, bounds.getDictionary(builder_.getContext()));
-    builder_.setInsertionPointToEnd(entry_.addEntryBlock());
-  }
-
-  void EndEntry(Value result, const char* port) {
-    builder_.create<mlir::func::ReturnOp>(entry_.getLoc(), result);
-    entry_.setType(builder_.getFunctionType(entry_.getArgumentTypes(), result.getType()));
-    entry_.setResultAttr(0, vlm::kOutputAttr, builder_.getStringAttr(port));
-  }
-
-  Value Argument(mlir::Type type) {
-    const unsigned index = entry_.getNumArguments();
-    // This fails only for a function type that cannot take the argument, and `func.func` takes any.
-    (void)entry_.insertArgument(index, type, builder_.getDictionaryAttr({}), entry_.getLoc());
-    return entry_.getArgument(index);
-  }
-
-  Value Argument(mlir::Type type, llvm::StringRef direction, const char* port) {
-    const Value argument = Argument(type);
-    entry_.setArgAttr(entry_.getNumArguments() - 1, direction, builder_.getStringAttr(port));
-    return argument;
-  }
-
-  Value Input(const char* port, const char* rows, llvm::ArrayRef<int64_t> shape) {
-    return Argument(Words(shape).cloneWithEncoding(Rows(rows)), vlm::kInputAttr, port);
-  }
-
-  Value EarlierOutput(const char* port, const char* rows, int64_t columns) {
-    return Argument(blocks_.Activations(columns).cloneWithEncoding(Rows(rows)), vlm::kOutputAttr, port);
-  }
-
   mlir::RankedTensorType Words(llvm::ArrayRef<int64_t> shape) {
     return mlir::RankedTensorType::get(shape, builder_.getI32Type());
   }
-
-  vlm::RowsAttr Rows(llvm::StringRef symbol) { return builder_.getAttr<vlm::RowsAttr>(symbol, 0); }
 
   const Decoder& decoder_;
   JobLimits limits_;
@@ -202,7 +168,6 @@ class TextGraph {
   mlir::ModuleOp module_;
   mlir::OpBuilder builder_;
   Blocks blocks_;
-  mlir::func::FuncOp entry_;
 };
 
 }  // namespace

@@ -14,6 +14,8 @@ struct JobLimits {
   int64_t sequences;
   int64_t tokens;
   int64_t context_length;
+  int64_t visual_pools = 0;  // One for each result of the vision tower.
+  int64_t pool_rows = 0;
 };
 
 // Builds the entry points that plan/ports.h describes, and adds the weights that they name to `weights`.

@@ -42,16 +42,46 @@ absl::StatusOr<std::string> InlineTemplate(const Config& tokenizer_config) {
   return "";
 }
 
-// Empty if there is none.
-absl::StatusOr<std::string> ReadChatTemplate(const fs::path& folder, const Config& tokenizer_config) {
-  const fs::path file = folder / "chat_template.jinja";
-  const bool has_file = checkpoint::IsPresent(file);
-  ASSIGN_OR_RETURN(std::string source, has_file ? checkpoint::ReadText(file) : InlineTemplate(tokenizer_config));
-  if (const absl::Status parsed = ChatTemplate::Parse(source).status(); !parsed.ok()) {
-    return Invalid(has_file ? file.string() : (folder / "tokenizer_config.json: chat_template").string(), ": ",
-                   parsed.message(), "; put a template that vlmc can read in chat_template.jinja");
+struct Template {
+  std::string origin;
+  std::string source;  // Empty if there is none.
+};
+
+// A vision model's processor has files of its own, which come first.
+absl::StatusOr<Template> FindChatTemplate(const fs::path& folder, const Config& tokenizer_config, bool vision) {
+  const auto inside = [&](const char* file, const Config& config) -> absl::StatusOr<Template> {
+    ASSIGN_OR_RETURN(std::string source, InlineTemplate(config));
+    return Template{(folder / file).string() + ": chat_template", std::move(source)};
+  };
+  if (vision) {
+    for (const char* file : {"processor_config.json", "chat_template.json"}) {
+      ASSIGN_OR_RETURN(const Config config, Config::LoadIfPresent(folder / file));
+      if (config.Has("chat_template")) return inside(file, config);
+    }
   }
-  return source;
+  const fs::path file = folder / "chat_template.jinja";
+  if (!checkpoint::IsPresent(file)) return inside("tokenizer_config.json", tokenizer_config);
+  ASSIGN_OR_RETURN(std::string source, checkpoint::ReadText(file));
+  return Template{file.string(), std::move(source)};
+}
+
+absl::StatusOr<std::string> ReadChatTemplate(const fs::path& folder, const Config& tokenizer_config, bool vision) {
+  ASSIGN_OR_RETURN(Template found, FindChatTemplate(folder, tokenizer_config, vision));
+  if (const absl::Status parsed = ChatTemplate::Parse(found.source).status(); !parsed.ok()) {
+    return Invalid(found.origin, ": ", parsed.message(), "; replace it by a template that vlmc can read");
+  }
+  return std::move(found.source);
+}
+
+absl::Status CheckMarkers(const fs::path& path, const Tokenizer& tokenizer, const fb::VisionModelT& vision) {
+  for (const int32_t id : {vision.image_token_id, vision.video_token_id, vision.start_token_id, vision.end_token_id}) {
+    if (id < 0) continue;
+    const std::string_view spelling = tokenizer.TokenBytes(id);
+    if (spelling.size() > 1 && spelling.starts_with('<') && tokenizer.TokenId(spelling) == id) continue;
+    return Invalid(path.string(), ": has no marker such as <image> with the id ", id,
+                   ", which config.json gives to a vision token; are both from one revision?");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Json> ReadSpecialTokens(const fs::path& folder, const Config& tokenizer_config) {
@@ -93,8 +123,9 @@ absl::StatusOr<std::unique_ptr<fb::SamplingDefaultsT>> ReadSampling(const Config
 absl::Status ReadTextSettings(const fs::path& folder, const Config& config, bool needs_tokenizer,
                               fb::TextModelT& text) {
   ASSIGN_OR_RETURN(const auto tokenizer, ReadTokenizer(folder / "tokenizer.json", needs_tokenizer, text));
+  if (tokenizer && text.vision) RETURN_IF_ERROR(CheckMarkers(folder / "tokenizer.json", *tokenizer, *text.vision));
   ASSIGN_OR_RETURN(const Config tokenizer_config, Config::LoadIfPresent(folder / "tokenizer_config.json"));
-  ASSIGN_OR_RETURN(text.chat_template, ReadChatTemplate(folder, tokenizer_config));
+  ASSIGN_OR_RETURN(text.chat_template, ReadChatTemplate(folder, tokenizer_config, text.vision != nullptr));
   ASSIGN_OR_RETURN(const Json special_tokens, ReadSpecialTokens(folder, tokenizer_config));
   text.template_variables_json = special_tokens.dump();
   ASSIGN_OR_RETURN(const Config generation, Config::LoadIfPresent(folder / "generation_config.json"));

@@ -9,7 +9,7 @@
 namespace vlmc::models {
 
 // Fills in and checks the tokenizer, the chat template and its variables, the stop tokens and the sampling defaults.
-// `text.vocab_size` must be set.
+// `text.vocab_size` and `text.vision` must be set.
 absl::Status ReadTextSettings(const std::filesystem::path& folder, const checkpoint::Config& config,
                               bool needs_tokenizer, fb::TextModelT& text);
 

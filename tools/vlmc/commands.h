@@ -20,6 +20,7 @@ struct CompileCommand {
   std::optional<int64_t> max_model_len;
   std::optional<int64_t> max_num_seqs;
   std::optional<int64_t> max_num_batched_tokens;
+  std::optional<int64_t> max_pixels;
   bool json = false;
 
   // Refuses flags that cannot go together.

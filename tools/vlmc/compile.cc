@@ -64,6 +64,7 @@ ImportOptions ImportOptionsFor(const CompileCommand& command) {
   ImportOptions options{.name = NameOf(command.model), .max_model_len = command.max_model_len};
   options.max_sequences = command.max_num_seqs.value_or(options.max_sequences);
   options.max_batched_tokens = command.max_num_batched_tokens.value_or(options.max_batched_tokens);
+  options.max_pixels = command.max_pixels;
   options.dummy_weights = command.load_format == "dummy";
   return options;
 }

@@ -41,6 +41,20 @@ Json DescribeMemory(const PlanFile& plan) {
           {"total_bytes", plan.FixedBytes() + context_bytes}};
 }
 
+Json DescribeVision(const fb::VisionModel& vision) {
+  const int64_t side = int64_t{vision.patch_size()} * vision.merge_size();
+  Json report = {
+      {"patch_size", vision.patch_size()}, {"token_side", side}, {"frames_per_slice", vision.patch_frames()}};
+  if (const fb::AreaSizing* area = vision.sizing_as_AreaSizing()) {
+    report["min_pixels"] = area->min_pixels();
+    report["max_pixels"] = area->max_pixels();
+  } else if (const fb::TileSizing* tiles = vision.sizing_as_TileSizing()) {
+    report["tile_edge"] = tiles->tile_edge();
+    report["longest_edge"] = tiles->splits() ? tiles->longest_edge() : tiles->tile_edge();
+  }
+  return report;
+}
+
 Json Describe(const PlanFile& plan) {
   const fb::Program& program = plan.program();
   const auto& version = plan.header().compiler_version;
@@ -57,6 +71,7 @@ Json Describe(const PlanFile& plan) {
                        {"max_model_len", text->max_model_len()},
                        {"tokenizer", !flatbuffers::GetStringView(text->tokenizer_json()).empty()},
                        {"chat_template", !flatbuffers::GetStringView(text->chat_template()).empty()}};
+    if (text->vision() != nullptr) report["model"]["vision"] = DescribeVision(*text->vision());
   }
   report["entries"] = Json::object();
   for (const fb::Entry* entry : *program.entries()) {
@@ -73,6 +88,16 @@ Json Describe(const PlanFile& plan) {
 std::string Text(const Json& value) { return value.is_string() ? value.get<std::string>() : value.dump(); }
 std::string Size(const Json& value) { return HumanBytes(value.get<uint64_t>()); }
 
+void PrintVision(const Json& vision) {
+  absl::PrintF("Images   ");
+  if (vision.contains("max_pixels")) {
+    absl::PrintF("%s to %s pixels", Text(vision["min_pixels"]), Text(vision["max_pixels"]));
+  } else {
+    absl::PrintF("a longest side of %s in tiles of %s", Text(vision["longest_edge"]), Text(vision["tile_edge"]));
+  }
+  absl::PrintF(", a token for each %1$s x %1$s\n", Text(vision["token_side"]));
+}
+
 void PrintSummary(const Json& report) {
   absl::PrintF("Target   %s, %s (vlmc %s, plan format %s)\n", Text(report["target"]), Text(report["dtype"]),
                Text(report["compiler_version"]), Text(report["format_version"]));
@@ -83,6 +108,7 @@ void PrintSummary(const Json& report) {
   absl::PrintF("Context  %s tokens\n", Text(model["max_model_len"]));
   absl::PrintF("Text     %s ids, %s tokenizer, %s chat template\n", Text(model["vocab_size"]),
                model["tokenizer"].get<bool>() ? "a" : "no", model["chat_template"].get<bool>() ? "a" : "no");
+  if (model.contains("vision")) PrintVision(model["vision"]);
 }
 
 void PrintMemory(const Json& memory) {

@@ -30,6 +30,8 @@ CLI::App* AddCompile(CLI::App& app, CompileCommand& command) {
       ->add_option("--max-num-batched-tokens", command.max_num_batched_tokens,
                    "The most tokens in a step (default: 2048)")
       ->check(AtLeast(1));
+  flags->add_option("--max-pixels", command.max_pixels, "The most pixels of one image (default: the checkpoint's)")
+      ->check(AtLeast(1));
   flags->add_option("--revision", command.revision, "The hub branch, tag or commit (default: main)");
   flags->add_option("--load-format", command.load_format, "dummy makes random weights from config.json alone")
       ->check(CLI::IsMember({"auto", "dummy"}));
