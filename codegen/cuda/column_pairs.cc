@@ -38,14 +38,14 @@ class Tracer {
       }
       segment_.rope_half = half;
     }
-    if (auto norm = llvm::dyn_cast<vlm::RmsNormOp>(op)) {
+    if (llvm::isa<vlm::RmsNormOp, vlm::LayerNormOp>(op)) {
       const int64_t columns = vlm::ColumnsOf(value);
-      const int64_t size = vlm::ColumnsOf(norm.getGain());
-      if (inside_norm || (segment_.norm && segment_.norm != norm) || columns != segment_.width ||
+      const int64_t size = vlm::ColumnsOf(op->getOperand(1));
+      if (inside_norm || (segment_.norm != nullptr && segment_.norm != op) || columns != segment_.width ||
           (size != columns && (shifted || size % 2 != 0))) {
         return Invalid("a fused result can have one norm, over its whole rows or over heads of an even size");
       }
-      segment_.norm = norm;
+      segment_.norm = op;
       inside_norm = true;
     }
     for (const mlir::Value operand : op->getOperands()) RETURN_IF_ERROR(Trace(operand, offset, shifted, inside_norm));
@@ -100,13 +100,15 @@ absl::StatusOr<ColumnPairs> PairColumns(mlir::Region& region, int64_t alignment)
     if (segment.anchor_offsets.size() > (segment.rope_half == 0 ? 2 : 1)) {
       return Invalid("a result of an epilogue can read two of the anchor's columns at most");
     }
-    if (segment.norm) {
-      const int64_t size = vlm::ColumnsOf(segment.norm.getGain());
-      if ((pairs.norm_pairs != 0 && pairs.norm_pairs != CeilDiv(size, 2)) ||
+    if (segment.norm != nullptr) {
+      const int64_t size = vlm::ColumnsOf(segment.norm->getOperand(1));
+      const bool centres = llvm::isa<vlm::LayerNormOp>(segment.norm);
+      if ((pairs.norm_size != 0 && (pairs.norm_size != size || pairs.centres != centres)) ||
           (segment.rope_half != 0 && size % (2 * segment.rope_half) != 0)) {
-        return Invalid("the norms and ropes of a fusion must have one size");
+        return Invalid("the norms and ropes of a fusion must have one size and kind");
       }
-      pairs.norm_pairs = CeilDiv(size, 2);
+      pairs.norm_size = size;
+      pairs.centres = centres;
     }
     auto same = std::ranges::find_if(pairs.segments, [&](const Segment& other) {
       return std::tie(other.width, other.rope_half, other.anchor_offsets, other.norm) ==
@@ -120,7 +122,7 @@ absl::StatusOr<ColumnPairs> PairColumns(mlir::Region& region, int64_t alignment)
   std::ranges::stable_sort(pairs.segments, {}, &Segment::anchor_offsets);
   int64_t end = 0;
   for (Segment& segment : pairs.segments) {
-    segment.begin = RoundUp(end, pairs.norm_pairs != 0 ? pairs.norm_pairs : alignment);
+    segment.begin = RoundUp(end, pairs.norm_size != 0 ? pairs.norm_pairs() : alignment);
     end = segment.end();
   }
   return pairs;

@@ -18,7 +18,7 @@ struct Segment {
   int64_t rope_half = 0;  // If not 0, a pair is columns this far apart in a head; otherwise neighbours.
   // Where the anchor's output is read, for column 0. With two offsets a pair is one result column, read at both.
   std::vector<int64_t> anchor_offsets;
-  vlm::RmsNormOp norm;
+  mlir::Operation* norm = nullptr;  // Either kind: its operands are the input and the gain.
   // Uses of the results: operands of the yield, and inputs of KV writes.
   std::vector<mlir::OpOperand*> results;
   int64_t begin = 0;  // The first pair.
@@ -31,8 +31,10 @@ struct Segment {
 // How a region's work is numbered. For a matmul this is also the order of its packed weights.
 struct ColumnPairs {
   std::vector<Segment> segments;
-  // The pairs that a norm sums over, or 0.
-  int64_t norm_pairs = 0;
+  int64_t norm_size = 0;  // The columns that a norm covers, or 0.
+  bool centres = false;   // Whether that is a layer norm.
+
+  int64_t norm_pairs() const { return (norm_size + 1) / 2; }
 
   int64_t end() const { return segments.back().end(); }
   // The anchor's columns that a pair reads; none for padding.

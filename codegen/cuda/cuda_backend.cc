@@ -23,8 +23,47 @@ absl::StatusOr<mlir::Value> StoredInput(vlm::FusionOp fusion) {
 
 absl::StatusOr<ColumnPairs> PairEpilogue(vlm::FusionOp fusion) {
   ASSIGN_OR_RETURN(ColumnPairs pairs, PairColumns(fusion.getEpilogue(), kTilePairs));
-  if (pairs.norm_pairs != 0) return Invalid("an epilogue cannot hold a norm");
+  if (pairs.norm_size != 0) return Invalid("an epilogue cannot hold a norm");
   return pairs;
+}
+
+template <typename Attention>
+AttentionShape ShapeOf(Attention attention, int64_t sequences) {
+  const vlm::KvCacheType cache = attention.getCache().getType();
+  return {.tokens = vlm::RowBoundOf(attention.getQueries()),
+          .sequences = sequences,
+          .query_heads = vlm::ColumnsOf(attention.getQueries()) / cache.getHeadSize(),
+          .kv_heads = cache.getHeads(),
+          .head_size = cache.getHeadSize()};
+}
+
+// What all attention kernels share. Returns their first operands: the queries and the cache.
+template <typename Attention>
+absl::StatusOr<std::vector<std::string>> ConfigureAttention(vlm::FusionOp fusion, Attention attention, int64_t layer,
+                                                            int64_t head_multiple, KernelBuilder& kernel) {
+  ASSIGN_OR_RETURN(const mlir::Value queries, StoredInput(fusion));
+  ASSIGN_OR_RETURN(const ColumnPairs pairs, PairEpilogue(fusion));
+  if (pairs.Key() != PlainPairs(vlm::ColumnsOf(queries)).Key()) return Invalid("its epilogue must be elementwise");
+  const vlm::KvCacheType cache = attention.getCache().getType();
+  if (cache.getHeadSize() % head_multiple != 0 || cache.getHeadSize() < 16 || cache.getHeadSize() > 256) {
+    return Invalid("GPU kernels take head sizes from 16 to 256 in multiples of ", head_multiple, ", and this has ",
+                   cache.getHeadSize());
+  }
+  if (cache.getPageTokens() != 64) return Invalid("GPU kernels take pages of 64 tokens");
+  RETURN_IF_ERROR(DefineFunctor("Epilogue", fusion.getEpilogue(), pairs, kernel));
+  kernel.Alias("Cache", DeviceType(cache));
+  kernel.Set("kQueryHeads", vlm::ColumnsOf(queries) / cache.getHeadSize());
+  kernel.Set("kScale", FloatLiteral(attention.getScale().convertToFloat() * std::numbers::log2e_v<float>));
+  return std::vector{kernel.Read(queries), kernel.Pointer(kernel.steps().KvLayer(attention.getCache(), layer),
+                                                          "const " + DeviceType(cache.getElementType()))};
+}
+
+void ConfigureFlash(vlm::KvCacheType cache, const AttentionTiling& tiling, KernelBuilder& kernel) {
+  const std::string element = DeviceType(cache.getElementType());
+  DefineWgmma("ScoreWgmma", {.element = element, .width = cache.getPageTokens()}, kernel);
+  DefineWgmma("OutputWgmma",
+              {.element = element, .width = cache.getHeadSize(), .a_in_registers = true, .b_transposed = true}, kernel);
+  kernel.Set("kStages", tiling.slots);
 }
 
 class CudaBackend final : public Backend {
@@ -40,11 +79,14 @@ class CudaBackend final : public Backend {
  private:
   absl::Status Dispatch(mlir::Operation* op, StepBuilder& steps) {
     if (auto sample = llvm::dyn_cast<vlm::SampleOp>(op)) return LowerSample(sample, steps);
+    if (llvm::isa<vlm::JoinRowsOp, vlm::KvScratchOp>(op)) return absl::OkStatus();  // They only name memory.
     auto fusion = llvm::dyn_cast<vlm::FusionOp>(op);
     if (!fusion) return Invalid(op->getName().getStringRef().str(), " is not in a fusion");
     mlir::Operation* anchor = fusion.getAnchorOp();
     if (anchor == nullptr) return LowerRowwise(fusion, steps);
     if (auto attention = llvm::dyn_cast<vlm::AttentionOp>(anchor)) return LowerAttention(fusion, attention, steps);
+    if (auto attention = llvm::dyn_cast<vlm::SpanAttentionOp>(anchor))
+      return LowerSpanAttention(fusion, attention, steps);
     return LowerMatmul(fusion, llvm::cast<vlm::MatmulOp>(anchor), steps);
   }
 
@@ -60,7 +102,7 @@ class CudaBackend final : public Backend {
   absl::Status LowerRowwise(vlm::FusionOp fusion, StepBuilder& steps) {
     ASSIGN_OR_RETURN(const ColumnPairs pairs, PairColumns(fusion.getEpilogue(), kRowwisePairs));
     const mlir::Value result = pairs.segments.front().results.front()->get();
-    const RowwiseTiling tiling = TileRowwise(vlm::RowBoundOf(result), pairs.end(), pairs.norm_pairs);
+    const RowwiseTiling tiling = TileRowwise(vlm::RowBoundOf(result), pairs.end(), pairs.norm_pairs());
     KernelBuilder kernel("rowwise", steps);
     RETURN_IF_ERROR(DefineFunctor("Body", fusion.getEpilogue(), pairs, kernel));
     kernel.Set("kGroupPairs", tiling.group_pairs);
@@ -83,8 +125,9 @@ class CudaBackend final : public Backend {
 
     if (is_matvec) {
       ASSIGN_OR_RETURN(const ColumnPairs inputs, PairColumns(fusion.getPrologue(), 1));
-      if (inputs.segments.front().rope_half != 0 || (inputs.norm_pairs != 0 && inputs.norm_pairs != inputs.end())) {
-        return Invalid("a prologue cannot work on heads");
+      if (inputs.segments.front().rope_half != 0 || inputs.centres ||
+          (inputs.norm_size != 0 && inputs.norm_size != weights.shape.depth)) {
+        return Invalid("a prologue cannot work on heads, or hold a layer norm");
       }
       RETURN_IF_ERROR(DefineFunctor("Prologue", fusion.getPrologue(), inputs, kernel));
       const MatvecTiling tiling = TileMatvec(rows, weights.shape);
@@ -102,10 +145,10 @@ class CudaBackend final : public Backend {
       return Invalid("GPU kernels take inputs in multiples of 8, and this layer has ", weights.shape.depth);
     }
     const MatmulTiling tiling = TileMatmul(rows, weights.shape);
-    kernel.Define(DefineWgmma("Wgmma", {DeviceType(vlm::ElementTypeOf(input)), tiling.rows, weights.shape.bits != 16}));
-    kernel.Alias("Wgmma", "::Wgmma");
+    DefineWgmma("Wgmma", {DeviceType(vlm::ElementTypeOf(input)), tiling.rows, weights.shape.bits != 16}, kernel);
     kernel.Set("kRows", tiling.rows);
     kernel.Set("kTilesPerWarp", tiling.tiles_per_warp);
+    kernel.Set("kTakesTurns", tiling.takes_turns ? "true" : "false");
     kernel.Set("kPeers", tiling.peers);
     kernel.Set("kSplits", tiling.splits);
     kernel.Set("kStages", tiling.stages);
@@ -116,33 +159,15 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status LowerAttention(vlm::FusionOp fusion, vlm::AttentionOp attention, StepBuilder& steps) {
-    ASSIGN_OR_RETURN(const mlir::Value queries, StoredInput(fusion));
-    ASSIGN_OR_RETURN(const ColumnPairs pairs, PairEpilogue(fusion));
-    if (pairs.Key() != PlainPairs(vlm::ColumnsOf(queries)).Key()) return Invalid("its epilogue must be elementwise");
-    const vlm::KvCacheType cache = attention.getCache().getType();
-    if (cache.getHeadSize() % 16 != 0 || cache.getHeadSize() > 256 || cache.getPageTokens() != 64) {
-      return Invalid("GPU kernels take pages of 64 tokens and head sizes in multiples of 16 up to 256, and this has ",
-                     cache.getPageTokens(), " and ", cache.getHeadSize());
-    }
-    const AttentionShape shape = {.tokens = vlm::RowBoundOf(queries),
-                                  .sequences = vlm::RowBoundOf(attention.getSequences()),
-                                  .query_heads = vlm::ColumnsOf(queries) / cache.getHeadSize(),
-                                  .kv_heads = cache.getHeads(),
-                                  .head_size = cache.getHeadSize()};
-    const std::string element = DeviceType(cache.getElementType());
-    const auto launch = [&](KernelBuilder& kernel, std::string_view name, const Geometry& geometry) {
-      RETURN_IF_ERROR(DefineFunctor("Epilogue", fusion.getEpilogue(), pairs, kernel));
-      kernel.Alias("Cache", DeviceType(cache));
-      kernel.Set("kQueryHeads", shape.query_heads);
+    const AttentionShape shape = ShapeOf(attention, vlm::RowBoundOf(attention.getSequences()));
+    const auto launch = [&](KernelBuilder& kernel, std::string_view name, const Geometry& geometry) -> absl::Status {
+      ASSIGN_OR_RETURN(std::vector<std::string> operands,
+                       ConfigureAttention(fusion, attention, static_cast<int64_t>(attention.getLayer()), 16, kernel));
       kernel.Set("kWindow", static_cast<int64_t>(attention.getWindow()));
-      kernel.Set("kScale", FloatLiteral(attention.getScale().convertToFloat() * std::numbers::log2e_v<float>));
-      const std::vector<std::string> operands = {
-          kernel.Read(queries),
-          kernel.Pointer(steps.KvLayer(cache, static_cast<int64_t>(attention.getLayer())), "const " + element),
-          kernel.Pointer(steps.BufferOf(attention.getSequences()), "const ports::SequenceRow"),
-          kernel.Read(attention.getPages()), kernel.RowCount(attention.getSequences())};
-      return Launch(kernel, absl::StrCat(name, "<Config>::Run(args, ", absl::StrJoin(operands, ", "), ")"), geometry,
-                    fusion);
+      operands.insert(operands.end(),
+                      {kernel.Pointer(steps.BufferOf(attention.getSequences()), "const ports::SequenceRow"),
+                       kernel.Read(attention.getPages()), kernel.RowCount(attention.getSequences())});
+      return Launch(kernel, absl::StrCat(name, "(args, ", absl::StrJoin(operands, ", "), ")"), geometry, fusion);
     };
 
     // Each kernel skips the other's sequences.
@@ -151,17 +176,25 @@ class CudaBackend final : public Backend {
     KernelBuilder decoder("attention_decode", steps);
     decoder.Set("kSplits", decode.geometry.cluster);
     decoder.Set("kSlots", decode.slots);
-    RETURN_IF_ERROR(launch(decoder, "DecodeAttention", decode.geometry));
+    RETURN_IF_ERROR(launch(decoder, "DecodeAttention<Config>::Run", decode.geometry));
     if (!mixed) return absl::OkStatus();
 
-    const AttentionTiling prefill = TilePrefillAttention(shape);
+    const AttentionTiling prefill = TileFlashAttention(shape, 0);
     KernelBuilder prefiller("attention_prefill", steps);
-    prefiller.Define(DefineWgmma("ScoreWgmma", {element, cache.getPageTokens(), false}));
-    prefiller.Define(DefineWgmma("OutputWgmma", {element, shape.head_size, true, true}));
-    prefiller.Alias("ScoreWgmma", "::ScoreWgmma");
-    prefiller.Alias("OutputWgmma", "::OutputWgmma");
-    prefiller.Set("kStages", prefill.slots);
-    return launch(prefiller, "PrefillAttention", prefill.geometry);
+    ConfigureFlash(attention.getCache().getType(), prefill, prefiller);
+    return launch(prefiller, "PrefillAttention<Config>", prefill.geometry);
+  }
+
+  absl::Status LowerSpanAttention(vlm::FusionOp fusion, vlm::SpanAttentionOp attention, StepBuilder& steps) {
+    KernelBuilder kernel("attention_span", steps);
+    ASSIGN_OR_RETURN(std::vector<std::string> operands, ConfigureAttention(fusion, attention, 0, 8, kernel));
+    const AttentionTiling tiling =
+        TileFlashAttention(ShapeOf(attention, 1), static_cast<int64_t>(attention.getLongest()));
+    ConfigureFlash(attention.getCache().getType(), tiling, kernel);
+    operands.insert(operands.end(), {kernel.Pointer(steps.BufferOf(attention.getSpans()), "const int2"),
+                                     kernel.RowCount(attention.getSpans())});
+    return Launch(kernel, "SpanAttention<Config>(args, " + absl::StrJoin(operands, ", ") + ")", tiling.geometry,
+                  fusion);
   }
 
   absl::Status LowerSample(vlm::SampleOp sample, StepBuilder& steps) {
@@ -190,6 +223,8 @@ PipelineOptions CudaPipeline() {
   // The best tile changes quickly with the row count, and buckets that pick the same one share its kernel.
   for (int64_t rows = 128; rows <= 2048; rows += 128) options.prefill_buckets.push_back(rows);
   options.prefill_buckets.insert(options.prefill_buckets.end(), {3072, 4096, 8192});
+  for (int64_t rows = 256; rows <= 6144; rows += 256) options.patch_buckets.push_back(rows);
+  options.patch_buckets.insert(options.patch_buckets.end(), {7168, 8192, 10240, 12288, 16384});
   return options;
 }
 

@@ -46,13 +46,8 @@ class SegmentWriter {
     for (mlir::OpOperand* result : segment_.results) Deliver(*result, Evaluate(result->get(), own), own);
     finish = std::exchange(body_, "");
     values_.clear();
-    if (vlm::RmsNormOp norm = segment_.norm) {
-      const std::string input = Evaluate(norm.getInput(), norm_columns_);
-      // An odd row's last pair holds its last column twice.
-      absl::StrAppendFormat(&body_, "return %1$s.x * %1$s.x + %2$s%1$s.y * %1$s.y;\n", input,
-                            segment_.width % 2 == 0 ? "" : "(c0 != c1) * ");
-    }
-    square = segment_.norm ? body_ : "return 0;\n";
+    const std::string input = segment_.norm != nullptr ? Evaluate(segment_.norm->getOperand(0), norm_columns_) : "{}";
+    norm_input = absl::StrCat(body_, "return ", input, ";\n");
     return status_;
   }
 
@@ -70,7 +65,7 @@ class SegmentWriter {
   std::map<std::string, int> members;
   std::string fetch_early;
   std::string fetch;
-  std::string square;
+  std::string norm_input;
   std::string finish;
 
   static std::string MemberName(const std::string& type, int index) {
@@ -142,6 +137,41 @@ class SegmentWriter {
     return turn(at.first);
   }
 
+  template <typename NormOp>
+  std::string Norm(NormOp op, const Columns& at) {
+    // Any columns do for the sums, as long as the pairs of a group cover it once.
+    norm_columns_ = at;
+    const int64_t size = vlm::ColumnsOf(op.getGain());
+    const auto wrap = [&](const std::string& column) {
+      return size == segment_.width ? column : absl::StrCat("(", column, ") % ", size);
+    };
+    const std::string input = Evaluate(op.getInput(), at);
+    return absl::StrFormat(
+        "op::norm(%s, %s, norm, %s, %s)", input, Evaluate(op.getGain(), {wrap(at.first), wrap(at.second), at.adjacent}),
+        FloatLiteral(1.0F / static_cast<float>(size)), FloatLiteral(op.getEpsilon().convertToFloat()));
+  }
+
+  std::string Overlay(vlm::OverlayOp op, const Columns& at) {
+    const std::string input = Evaluate(op.getInput(), at);
+    const std::string row = Index(op.getIndices(), "row");
+    // Row 0 stands in for a missing one, so that the load has no branch.
+    const std::string source = Load(op.getSource(), "max(" + row + ", 0)", at, false);
+    if (op.getKind() == vlm::OverlayKind::replace) return absl::StrFormat("%s < 0 ? %s : %s", row, input, source);
+    return absl::StrFormat("%1$s < 0 ? %2$s : op::add_scaled(%2$s, %3$s, 1)", row, input, source);
+  }
+
+  std::string Blend(vlm::BlendRowsOp op, const Columns& at) {
+    const int64_t terms = vlm::ColumnsOf(op.getIndices());
+    std::string sum = "{}";
+    for (int64_t term = 0; term < terms; ++term) {
+      const std::string place = absl::StrCat("row * ", terms, " + ", term);
+      const std::string weight = Fetch("float", absl::StrCat(kernel_.Read(op.getWeights()), "[", place, "]"), false);
+      sum = absl::StrFormat("op::add_scaled(%s, %s, %s)", sum,
+                            Load(op.getTable(), Index(op.getIndices(), place), at, false), weight);
+    }
+    return sum;
+  }
+
   std::string Compute(mlir::Operation* op, const Columns& at) {
     if (auto cast = llvm::dyn_cast<vlm::CastOp>(op)) {
       return absl::StrFormat("op::cast<%s>(%s)", DeviceType(vlm::ElementTypeOf(cast)), Evaluate(cast.getInput(), at));
@@ -163,19 +193,10 @@ class SegmentWriter {
     if (auto permute = llvm::dyn_cast<vlm::PermuteColumnsOp>(op)) {
       return Evaluate(permute.getInput(), {Index(permute.getOrder(), at.first), Index(permute.getOrder(), at.second)});
     }
-    if (auto norm = llvm::dyn_cast<vlm::RmsNormOp>(op)) {
-      // Any columns do for the sum of squares, as long as the pairs of a group cover it once.
-      norm_columns_ = at;
-      const int64_t size = vlm::ColumnsOf(norm.getGain());
-      const auto wrap = [&](const std::string& column) {
-        return size == segment_.width ? column : absl::StrCat("(", column, ") % ", size);
-      };
-      const std::string input = Evaluate(norm.getInput(), at);
-      return absl::StrFormat("op::rms_norm(%s, %s, squares * %s, %s)", input,
-                             Evaluate(norm.getGain(), {wrap(at.first), wrap(at.second), at.adjacent}),
-                             FloatLiteral(1.0F / static_cast<float>(size)),
-                             FloatLiteral(norm.getEpsilon().convertToFloat()));
-    }
+    if (auto norm = llvm::dyn_cast<vlm::RmsNormOp>(op)) return Norm(norm, at);
+    if (auto norm = llvm::dyn_cast<vlm::LayerNormOp>(op)) return Norm(norm, at);
+    if (auto overlay = llvm::dyn_cast<vlm::OverlayOp>(op)) return Overlay(overlay, at);
+    if (auto blend = llvm::dyn_cast<vlm::BlendRowsOp>(op)) return Blend(blend, at);
     if (auto rope = llvm::dyn_cast<vlm::RopeOp>(op)) {
       const std::string angle = absl::StrCat("index % ", segment_.rope_half, " * 2");
       const std::string input = Evaluate(rope.getInput(), at);
@@ -206,9 +227,9 @@ class SegmentWriter {
 
   template <typename Address>
   void Store(const std::string& value, const Columns& at, Address address) {
-    if (at.adjacent) return absl::StrAppend(&body_, "StoreAdjacent(", address(at.first), ", ", value, ");\n");
-    absl::StrAppend(&body_, "Store(", address(at.first), ", ", value, ".x);\n");
-    if (!segment_.one_column()) absl::StrAppend(&body_, "Store(", address(at.second), ", ", value, ".y);\n");
+    if (at.adjacent) return absl::StrAppend(&body_, "StoreAdjacent(keep, ", address(at.first), ", ", value, ");\n");
+    absl::StrAppend(&body_, "Store(keep, ", address(at.first), ", ", value, ".x);\n");
+    if (!segment_.one_column()) absl::StrAppend(&body_, "Store(keep, ", address(at.second), ", ", value, ".y);\n");
   }
 
   void Deliver(mlir::OpOperand& use, const std::string& value, const Columns& at) {
@@ -216,8 +237,9 @@ class SegmentWriter {
     if (&region_ == &fusion.getPrologue()) return absl::StrAppend(&body_, "return ", value, ";\n");
     if (auto write = llvm::dyn_cast<vlm::KvWriteOp>(use.getOwner())) {
       const vlm::KvCacheType cache = write.getCache().getType();
-      const std::string layer = kernel_.Pointer(kernel_.steps().KvLayer(cache, static_cast<int64_t>(write.getLayer())),
-                                                DeviceType(cache.getElementType()));
+      const std::string layer =
+          kernel_.Pointer(kernel_.steps().KvLayer(write.getCache(), static_cast<int64_t>(write.getLayer())),
+                          DeviceType(cache.getElementType()));
       const std::string slot = Index(write.getSlots(), "row");
       return Store(value, at, [&](const std::string& column) {
         return absl::StrFormat("%s::At(%s, %s, %d, %s)", DeviceType(cache), layer, slot,
@@ -268,10 +290,15 @@ absl::Status DefineFunctor(std::string_view name, mlir::Region& region, const Co
     for (const auto& [type, count] : segments.back().members) members[type] = std::max(members[type], count);
   }
   std::string text = absl::StrFormat(
-      "struct %s {\n  static constexpr int kSegments = %d;\n  static constexpr bool kReduces = %v;\n"
+      "struct %s {\n  static constexpr int kSegments = %d;\n  static constexpr Norm kNorm = Norm::%s;\n  static "
+      "constexpr int kNormSize = %d;\n"
       "  static constexpr int Begin(int segment) { return %s0; }\n"
       "  static constexpr int End(int segment) { return %s0; }\n  struct Fetched {\n",
-      name, segments.size(), pairs.norm_pairs != 0, begins, ends);
+      name, segments.size(),
+      pairs.norm_size == 0 ? "kNone"
+      : pairs.centres      ? "kLayer"
+                           : "kRms",
+      pairs.norm_size, begins, ends);
   for (const auto& [type, count] : members) {
     for (int index = 0; index < count; ++index) {
       absl::StrAppend(&text, "    ", type, " ", SegmentWriter::MemberName(type, index), ";\n");
@@ -283,16 +310,15 @@ absl::Status DefineFunctor(std::string_view name, mlir::Region& region, const Co
       Function("void FetchEarly(const Args& args, int row, int pair, Fetched& fetched)", segments,
                &SegmentWriter::fetch_early),
       Function("void Fetch(const Args& args, int row, int pair, Fetched& fetched)", segments, &SegmentWriter::fetch),
-      pairs.norm_pairs == 0
+      pairs.norm_size == 0
           ? ""
-          : Function("float Square(const Fetched& fetched, int pair)", segments, &SegmentWriter::square),
-      Function(absl::StrCat(
-                   returns ? "float2" : "void",
-                   " Finish(const Args& args, int row, int pair, const Fetched& fetched, float2 sums, float squares)"),
+          : Function("float2 NormInput(const Fetched& fetched, int pair)", segments, &SegmentWriter::norm_input),
+      Function(absl::StrCat(returns ? "float2" : "void",
+                            " Finish(const Args& args, int row, int pair, const Fetched& fetched, float2 sums, "
+                            "NormSums norm, bool keep)"),
                segments, &SegmentWriter::finish),
       "};\n\n");
-  kernel.Define(text);
-  kernel.Alias(name, absl::StrCat("::", name));
+  kernel.Define(name, text);
   return absl::OkStatus();
 }
 

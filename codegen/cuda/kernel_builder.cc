@@ -29,6 +29,7 @@ std::string LabelOf(mlir::Operation* origin) {
 
 std::string DeviceType(mlir::Type element) {
   if (element.isF32()) return "float";
+  if (element.isInteger(8)) return "u8";
   return element.isInteger() ? "int" : std::string(NameOf(ElementOf(element)));
 }
 
@@ -60,6 +61,11 @@ std::string KernelBuilder::Tiled(mlir::Value tensor, int64_t box_rows, int64_t b
   tiled_ =
       steps_.builder().getDenseI64ArrayAttr({vlm::RowBoundOf(tensor), vlm::ColumnsOf(tensor), box_rows, box_columns});
   return "tiled";
+}
+
+void KernelBuilder::Define(std::string_view name, std::string_view code) {
+  definitions_.append(code);
+  Alias(name, absl::StrCat("::", name));
 }
 
 void KernelBuilder::Alias(std::string_view name, std::string_view type) {

@@ -33,8 +33,8 @@ class KernelBuilder {
   // Passes a 16-bit matrix as a tensor map, and returns its name.
   std::string Tiled(mlir::Value tensor, int64_t box_rows, int64_t box_columns);
 
-  void Define(std::string_view code) { definitions_.append(code); }
-  // Members of the kernel's `Config`.
+  // Members of the kernel's `Config`. `code` defines the type of that name.
+  void Define(std::string_view name, std::string_view code);
   void Alias(std::string_view name, std::string_view type);
   void Set(std::string_view name, int64_t value);
   void Set(std::string_view name, std::string_view expression);

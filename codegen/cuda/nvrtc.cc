@@ -35,9 +35,13 @@ void* Library() {
 
 // Empty where there is no place for a cache.
 std::filesystem::path CacheFolder() {
-  if (const char* folder = std::getenv("VLMC_CACHE_DIR")) return folder;
-  if (const char* folder = std::getenv("XDG_CACHE_HOME")) return std::filesystem::path(folder) / "vlmc/kernels";
-  if (const char* folder = std::getenv("HOME")) return std::filesystem::path(folder) / ".cache/vlmc/kernels";
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::filesystem::path(value != nullptr ? value : "");
+  };
+  if (auto folder = variable("VLMC_CACHE_DIR"); !folder.empty()) return folder;
+  if (const auto folder = variable("XDG_CACHE_HOME"); !folder.empty()) return folder / "vlmc/kernels";
+  if (const auto folder = variable("HOME"); !folder.empty()) return folder / ".cache/vlmc/kernels";
   return {};
 }
 

@@ -17,11 +17,11 @@ constexpr int64_t kBarrierBytes = 8;
 std::optional<MatmulTiling> Complete(MatmulTiling tiling, int64_t rows, const WeightShape& weights) {
   const bool light = tiling.rows * tiling.tiles_per_warp <= 64;
   const int64_t stage_bytes =
-      tiling.rows * weights.unit_depth * 2 + 8 * tiling.tiles_per_warp * weights.unit_bytes + 2 * kBarrierBytes;
+      tiling.rows * weights.unit_depth * 2 + tiling.PatchTiles() * weights.unit_bytes + 2 * kBarrierBytes;
   tiling.stages = std::min<int64_t>(12, (light ? kSmallerHalfBytes : kMaxSharedBytes) / stage_bytes);
   const int64_t cluster = tiling.peers * tiling.splits;
   const int64_t blocks =
-      CeilDiv(rows, tiling.rows) * CeilDiv(weights.tiles, 8 * tiling.tiles_per_warp * tiling.peers) * cluster;
+      CeilDiv(rows, tiling.rows) * CeilDiv(weights.tiles, tiling.PatchTiles() * tiling.peers) * cluster;
   // Clusters stay inside a GPC of 16 or 18 SMs, so large ones leave some SMs out.
   const int64_t resident = (cluster > 2 ? 120 : kSms) * (light ? 2 : 1);
   if (tiling.stages < 3 || tiling.splits * 2 > weights.TileUnits() + 1 || (tiling.splits > 1 && blocks > resident)) {
@@ -41,23 +41,27 @@ std::optional<MatmulTiling> Complete(MatmulTiling tiling, int64_t rows, const We
 double MatmulCost(const MatmulTiling& tiling, int64_t rows, const WeightShape& weights) {
   constexpr double kL2BytesPerCycle = 36;
   constexpr double kMemoryBytesPerCycle = 1750;
-  const auto tiles = static_cast<double>(8 * tiling.tiles_per_warp);
+  const auto tiles = static_cast<double>(tiling.PatchTiles());
   const auto width = static_cast<double>(tiling.rows);
   const auto splits = static_cast<double>(tiling.splits);
   // For 64 inputs of depth.
   const double tensor_cores = tiles * (width + 12) / 2;
-  const double unpacking = weights.bits == 16 ? 0 : tiles * (weights.bits == 4 ? 32 : 48);
+  const double unpacking =
+      weights.bits == 16 ? 0 : tiles * (weights.bits == 4 ? 32 : 48) * (tiling.takes_turns ? 1.5 : 1);
   const double copying =
       (tiles * static_cast<double>(weights.unit_bytes * 64) / static_cast<double>(weights.unit_depth) +
        width * 128 / static_cast<double>(tiling.peers)) /
       kL2BytesPerCycle;
   const double step = std::max({tensor_cores, unpacking, copying}) + 0.1 * (unpacking + copying);
+  const double products = static_cast<double>(weights.depth) / 64 / splits * step + (tiling.peers > 1 ? 300 : 0);
+  const double epilogue = 1200 + tiles * width * (tiling.takes_turns ? 4 : 3) + (tiling.splits > 1 ? 1500 : 0);
 
-  const double epilogue = 1200 + tiles * width * 1.5 + (tiling.splits > 1 ? 1500 : 0) + (tiling.peers > 1 ? 300 : 0);
   const int64_t patches =
-      CeilDiv(rows, tiling.rows) * RoundUp(CeilDiv(weights.tiles, 8 * tiling.tiles_per_warp), tiling.peers);
+      CeilDiv(rows, tiling.rows) * RoundUp(CeilDiv(weights.tiles, tiling.PatchTiles()), tiling.peers);
   const auto waves = static_cast<double>(CeilDiv(patches * tiling.splits, kSms));
-  const double compute = waves * (static_cast<double>(weights.depth) / 64 / splits * step + epilogue);
+  const double compute =
+      products + epilogue +
+      (waves - 1) * (tiling.takes_turns ? std::max(products, (products + epilogue) / 2) : products + epilogue);
   return std::max(compute, static_cast<double>(weights.tiles * weights.TileBytes()) / kMemoryBytesPerCycle) +
          0.1 * compute;
 }
@@ -101,13 +105,15 @@ MatmulTiling TileMatmul(int64_t rows, const WeightShape& weights) {
     best = *tiling;
     least = MatmulCost(best, rows, weights);
   };
-  for (const int64_t width : {16, 32, 64, 96, 128, 160, 192, 224, 256}) {
+  for (const int64_t width : {16, 32, 64, 96, 128, 160, 176, 192, 208, 224, 256}) {
     // Two tiles a warp halve the activations' traffic, as far as registers allow.
-    for (int64_t tiles = 1; tiles <= (width >= 96 && width <= (weights.bits == 16 ? 192 : 160) ? 2 : 1); ++tiles) {
+    const bool doubles = width >= 96 && width <= (weights.bits == 16 ? 208 : 176);
+    for (int64_t tiles = 1; tiles <= (doubles ? 2 : 1); ++tiles) {
       for (const int64_t splits : {1, 2, 4, 8})
         consider({.rows = width, .tiles_per_warp = tiles, .peers = 1, .splits = splits});
       if (width >= 96) consider({.rows = width, .tiles_per_warp = tiles, .peers = 2, .splits = 1});
     }
+    if (doubles) consider({.rows = width, .tiles_per_warp = 2, .takes_turns = true, .peers = 2, .splits = 1});
   }
   return best;
 }
@@ -131,22 +137,28 @@ AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed) {
           .slots = slots};
 }
 
-AttentionTiling TilePrefillAttention(const AttentionShape& shape) {
-  const int64_t rows = shape.tokens * shape.query_heads / shape.kv_heads;
-  // Fewer warpgroups where that spreads a short prompt over more SMs, or a large head needs their registers.
-  int64_t warpgroups = shape.head_size <= 128 ? 3 : 2;
-  if (CeilDiv(rows, 64) * shape.kv_heads <= kSms) warpgroups = 1;
+AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest) {
+  const int64_t tiles = CeilDiv(shape.tokens * shape.query_heads / shape.kv_heads, 64) * shape.kv_heads;
+  const bool short_spans = longest != 0 && longest <= 128;
+  // Fewer warpgroups where rows share no keys, where that spreads them over more SMs, or for a large head's registers.
+  int64_t warpgroups = short_spans || tiles <= kSms ? 1 : shape.head_size <= 128 ? 3 : 2;
   const int64_t stage_bytes = shape.head_size * 64 * 2 * 2 + 2 * kBarrierBytes;
-  const int64_t query_bytes = warpgroups * 64 * shape.head_size * 2;
-  const int64_t stages = std::min<int64_t>(warpgroups == 1 ? 3 : 5, (kMaxSharedBytes - query_bytes) / stage_bytes);
-  return {.geometry = {.blocks = kSms, .threads = 128 * warpgroups, .shared_bytes = query_bytes + stages * stage_bytes},
+  int64_t most_stages = short_spans ? 2 : warpgroups == 1 ? 3 : 5;
+  // Short spans are bound by latency, which other blocks on the SM hide.
+  int64_t blocks_per_sm = short_spans && shape.head_size <= 80 ? 4 : 1;
+  const int64_t query_bytes = warpgroups * 64 * RoundUp(shape.head_size, 16) * 2;
+  const int64_t stages = std::min(most_stages, (kMaxSharedBytes - query_bytes) / stage_bytes);
+  return {.geometry = {.blocks = kSms * blocks_per_sm,
+                       .threads = 128 * warpgroups,
+                       .shared_bytes = query_bytes + stages * stage_bytes,
+                       .blocks_per_sm = blocks_per_sm},
           .slots = stages};
 }
 
 RowwiseTiling TileRowwise(int64_t rows, int64_t pairs, int64_t norm_pairs) {
   constexpr int64_t kThreads = 256;
   const int64_t group_pairs = norm_pairs != 0 ? norm_pairs : kRowwisePairs;
-  const int64_t team_threads = group_pairs <= 128 ? 32 : kThreads;
+  const int64_t team_threads = group_pairs <= (rows >= 1024 ? 640 : 128) ? 32 : kThreads;
   const int64_t blocks = CeilDiv(rows * CeilDiv(pairs, group_pairs), kThreads / team_threads);
   return {.geometry = {.blocks = std::min(blocks, 8 * kSms), .threads = kThreads, .shared_bytes = kThreads / 32 * 4},
           .group_pairs = group_pairs,

@@ -51,9 +51,12 @@ struct MatmulTiling {
   Geometry geometry;
   int64_t rows;
   int64_t tiles_per_warp;
+  bool takes_turns;
   int64_t peers;
   int64_t splits;
   int64_t stages;
+
+  int64_t PatchTiles() const { return (takes_turns ? 4 : 8) * tiles_per_warp; }
 };
 MatmulTiling TileMatmul(int64_t rows, const WeightShape& weights);
 
@@ -71,7 +74,8 @@ struct AttentionTiling {
 };
 // `mixed` is for jobs that also prefill, where few of the sequences may be decoding.
 AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed);
-AttentionTiling TilePrefillAttention(const AttentionShape& shape);
+// `longest` is the most keys that a query sees, or 0 if that has no limit.
+AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest);
 
 struct RowwiseTiling {
   Geometry geometry;

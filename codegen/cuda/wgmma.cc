@@ -7,7 +7,7 @@
 
 namespace vlmc {
 
-std::string DefineWgmma(std::string_view name, const WgmmaForm& form) {
+void DefineWgmma(std::string_view name, const WgmmaForm& form, KernelBuilder& kernel) {
   int next = 0;
   const auto operands = [&](int64_t count) {
     std::vector<std::string> names(count);
@@ -19,7 +19,7 @@ std::string DefineWgmma(std::string_view name, const WgmmaForm& form) {
   const std::string sums = operands(form.width / 2);
   const std::string a = form.a_in_registers ? "{" + operands(4) + "}" : operands(1);
   const std::string b = operands(1);
-  return absl::StrFormat(
+  const std::string definition = absl::StrFormat(
       R"(struct %1$s {
   using Element = %2$s;
   static void Multiply(float (&sums)[%3$d], %4$s, SharedOperand b, bool accumulate) {
@@ -35,6 +35,7 @@ std::string DefineWgmma(std::string_view name, const WgmmaForm& form) {
       form.width, sums, a, b, form.a_in_registers ? "" : "0, ", static_cast<int>(form.b_transposed),
       absl::StrJoin(outputs, ", "),
       form.a_in_registers ? R"("r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]))" : R"("l"(a.descriptor))");
+  kernel.Define(name, definition);
 }
 
 }  // namespace vlmc

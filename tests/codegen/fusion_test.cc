@@ -10,9 +10,9 @@ namespace {
 using testing::HasSubstr;
 
 TEST(FusionTest, AnEpilogueThatNoModelHasRidesInTheMatmulKernel) {
-  const Scratch scratch;
-  ASSERT_EQ(CompileText(HandWrittenEpilogue().Mlir(), kGpu, scratch / "plan"), absl::OkStatus());
-  const auto plan = PlanFile::Open(scratch / "plan");
+  const Folder folder;
+  ASSERT_EQ(CompileText(HandWrittenEpilogue().Mlir(), kGpu, folder.path() / "plan"), absl::OkStatus());
+  const auto plan = PlanFile::Open(folder.path() / "plan");
   ASSERT_EQ(plan.status(), absl::OkStatus());
   const auto labels = [](const fb::Entry* entry) {
     std::vector<std::string> steps;
@@ -26,9 +26,9 @@ TEST(FusionTest, AnEpilogueThatNoModelHasRidesInTheMatmulKernel) {
 }
 
 std::string Refusal(const MatmulCase& test) {
-  const Scratch scratch;
-  const absl::Status status = CompileText(test.Mlir(), kGpu, scratch / "plan");
-  EXPECT_FALSE(std::filesystem::exists(scratch / "plan"));
+  const Folder folder;
+  const absl::Status status = CompileText(test.Mlir(), kGpu, folder.path() / "plan");
+  EXPECT_FALSE(std::filesystem::exists(folder.path() / "plan"));
   return std::string(status.message());
 }
 

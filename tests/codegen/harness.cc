@@ -77,11 +77,6 @@ class RandomWeights final : public WeightSource {
 
 }  // namespace
 
-Scratch::Scratch() {
-  std::string name = std::filesystem::temp_directory_path() / "vlmc-test-XXXXXX";
-  path_ = mkdtemp(name.data());
-}
-
 absl::Status CompileText(const std::string& mlir, const CompileOptions& options, const std::filesystem::path& output) {
   mlir::MLIRContext context;
   context.loadDialect<vlm::VlmDialect, mlir::func::FuncDialect>();
@@ -97,8 +92,8 @@ std::string WithRows(const std::string& mlir, std::string_view symbol) {
 }
 
 Runner::Runner(const std::string& mlir, const CompileOptions& options, int64_t kv_pages) {
-  Require(CompileText(mlir, options, scratch_ / "test.plan"));
-  plan_ = Require(PlanFile::Open(scratch_ / "test.plan"));
+  Require(CompileText(mlir, options, folder_.path() / "test.plan"));
+  plan_ = Require(PlanFile::Open(folder_.path() / "test.plan"));
   device_ = Require(options.target == "cpu" ? OpenCpuDevice(*plan_, 0) : OpenCudaDevice(*plan_));
   Require(device_->Load(kv_pages));
 }

@@ -13,22 +13,9 @@
 #include "compiler/driver.h"
 #include "plan/plan_file.h"
 #include "runtime/device/device.h"
+#include "tests/folder.h"
 
 namespace vlmc::test {
-
-// A folder that is removed with this object.
-class Scratch {
- public:
-  Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() { std::filesystem::remove_all(path_); }
-
-  std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
-
- private:
-  std::filesystem::path path_;
-};
 
 // Compiles hand-written IR. Each `vlm.weight` gets random values, the same on every call.
 absl::Status CompileText(const std::string& mlir, const CompileOptions& options, const std::filesystem::path& output);
@@ -66,7 +53,7 @@ class Runner {
  private:
   std::string RunForBytes(const Call& call, const std::string& output);
 
-  Scratch scratch_;
+  Folder folder_;
   std::unique_ptr<PlanFile> plan_;
   std::unique_ptr<Device> device_;
 };

@@ -110,6 +110,7 @@ std::vector<MatmulCase> Cases() {
        .rows = many,
        .bits = 4,
        .epilogue = kSwiGlu},
+      {.name = "DenseInTurns", .depth = 640, .outputs = 6848, .width = 3424, .rows = {1900, 2048}, .epilogue = kSwiGlu},
       {.name = "Int8ManyRows", .depth = 1024, .outputs = 3584, .width = 3584, .rows = {1, 300, 640}, .bits = 8},
   };
 }

@@ -33,7 +33,7 @@ TEST(TilingTest, EveryMatmulHasATileThatFits) {
     // A split block reuses its ring for the sums, so it cannot go on to a second patch.
     if (tiling.splits > 1) {
       EXPECT_EQ(tiling.geometry.blocks,
-                CeilDiv(rows, tiling.rows) * CeilDiv(weights.tiles, 8 * tiling.tiles_per_warp) * tiling.splits);
+                CeilDiv(rows, tiling.rows) * CeilDiv(weights.tiles, tiling.PatchTiles()) * tiling.splits);
     }
   }
 }
@@ -46,8 +46,8 @@ TEST(TilingTest, EveryAttentionFits) {
       for (const int64_t tokens : {1, 64, 2048}) {
         const AttentionShape shape = {tokens, std::min<int64_t>(tokens, 256), 2 * group, 2, head_size};
         ExpectLaunchable(TileDecodeAttention(shape, tokens > 64).geometry);
-        ExpectLaunchable(TilePrefillAttention(shape).geometry);
-        EXPECT_GE(TilePrefillAttention(shape).slots, 2);
+        ExpectLaunchable(TileFlashAttention(shape, 0).geometry);
+        EXPECT_GE(TileFlashAttention(shape, 0).slots, 2);
       }
     }
   }

@@ -24,7 +24,7 @@ class DecodeAttention {
   static constexpr int kWorkers = kWarps * kSplits;
   static constexpr int kRunBytes = 16 * kHeadSize * sizeof(T);
   static constexpr int kOwnPairs = kHeadSize / 2 / kSplits;
-  static_assert(kHeadSize % (8 * kSplits) == 0);
+  static_assert(kHeadSize % 16 == 0 && kHeadSize % (8 * kSplits) == 0);
 
   using Queries = u32[kHeadSize / 16][4];
 
@@ -220,8 +220,8 @@ class DecodeAttention {
       }
       const float share = __fdividef(1, SumOfLanes<kLanes>(weight));
       sum = {SumOfLanes<kLanes>(sum.x) * share, SumOfLanes<kLanes>(sum.y) * share};
-      if (index < heads * kOwnPairs && Lane() % kLanes == 0)
-        Epilogue::template Finish<0>(args, token, pair, fetched, sum, 0);
+      Epilogue::template Finish<0>(args, token, pair, fetched, sum, {},
+                                   index < heads * kOwnPairs && Lane() % kLanes == 0);
     }
   }
 

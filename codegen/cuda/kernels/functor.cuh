@@ -10,12 +10,34 @@
 //   Fetched                            all that a pair loads
 //   FetchEarly<s>(args, row, pair, f)  the loads that may come before WaitForEarlierSteps
 //   Fetch<s>(args, row, pair, f)       the other loads
-//   Square<s>(f, pair)                 the pair's share of a norm's sum of squares, if kReduces
-//   Finish<s>(args, row, pair, f, anchor's pair, sum of squares)
-//                                      stores the results, or for a prologue returns the pair
+//   kNorm, NormInput<s>(f, pair)       the pair of values that a norm reads, where there is a norm
+//   Finish<s>(args, row, pair, f, anchor's pair, the norm's sums, keep)
+//                                      stores the results if `keep`, or for a prologue returns the pair
 //
 // Loads are apart from their uses so that a main loop can have many in flight.
 namespace vlmc {
+
+enum class Norm { kNone, kRms, kLayer };
+
+// Over the columns that a norm covers. The squares are of deviations from the mean, which is 0 for an RMS norm.
+struct NormSums {
+  float values = 0;
+  float squares = 0;
+};
+
+// A pair's share of those sums. The last pair of an odd row holds its last column twice.
+template <typename Functor>
+float NormShare(float2 values, int pair) {
+  return values.x + (Functor::kNormSize % 2 == 1 && pair % CeilDiv(Functor::kNormSize, 2) == Functor::kNormSize / 2
+                         ? 0
+                         : values.y);
+}
+
+template <typename Functor, int kSegment>
+float SquaresOf(const typename Functor::Fetched& fetched, int pair, float mean = 0) {
+  const float2 values = Functor::template NormInput<kSegment>(fetched, pair);
+  return NormShare<Functor>({(values.x - mean) * (values.x - mean), (values.y - mean) * (values.y - mean)}, pair);
+}
 
 // Calls `visit(Int<s>)` for the pair's segment, if it has one.
 template <typename Functor, int kSegment = 0, typename Visit>
@@ -40,14 +62,34 @@ Adjacent<T> LoadAdjacent(const T* from) {
   return *reinterpret_cast<const Adjacent<T>*>(from);
 }
 
-template <typename T>
-void StoreAdjacent(T* to, float2 values) {
-  *reinterpret_cast<Adjacent<T>*>(to) = Adjacent<T>::From(values);
+// Predicated by hand: the compiler would branch around each store and all that it needs, so that none would overlap.
+template <typename Value>
+void StoreIf(bool keep, void* to, Value value) {
+  const u64 address = __cvta_generic_to_global(to);
+#define VLMC_STORE(type, operand, ...)                                                                  \
+  asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %0, 0;\n@keep st.global." type " [%1], " operand \
+               ";\n}" ::"r"(int{keep}),                                                                 \
+               "l"(address), __VA_ARGS__)
+  if constexpr (sizeof value == 2) {
+    VLMC_STORE("b16", "%2", "h"(value.bits));
+  } else if constexpr (kSame<Value, float>) {
+    VLMC_STORE("f32", "%2", "f"(value));
+  } else if constexpr (sizeof value == 4) {
+    VLMC_STORE("b32", "%2", "r"(value.bits));
+  } else {
+    VLMC_STORE("v2.f32", "{%2, %3}", "f"(value.values.x), "f"(value.values.y));
+  }
+#undef VLMC_STORE
 }
 
 template <typename T>
-void Store(T* to, float value) {
-  *to = FromFloat<T>(value);
+void StoreAdjacent(bool keep, T* to, float2 values) {
+  StoreIf(keep, to, Adjacent<T>::From(values));
+}
+
+template <typename T>
+void Store(bool keep, T* to, float value) {
+  StoreIf(keep, to, FromFloat<T>(value));
 }
 
 // The ops of the `vlm` dialect, under their own names.
@@ -59,6 +101,10 @@ inline float tanh(float x) { return tanhf(x); }
 inline float relu(float x) { return x < 0 ? 0 : x; }
 inline float exp(float x) { return expf(x); }
 inline float neg(float x) { return -x; }
+inline float gelu(float x) { return 0.5F * x * (1 + erff(x * 0.70710678F)); }
+// (1 + tanh(u)) / 2 is sigmoid(2u).
+inline float gelu_tanh(float x) { return x * sigmoid(1.59576912F * x * (1 + 0.044715F * x * x)); }
+inline float quick_gelu(float x) { return x * sigmoid(1.702F * x); }
 
 inline float add(float a, float b) { return a + b; }
 inline float sub(float a, float b) { return a - b; }
@@ -72,9 +118,13 @@ float2 cast(float2 x) {
   return Adjacent<T>::From(x).Floats();
 }
 
-inline float2 rms_norm(float2 x, float2 gain, float mean_square, float epsilon) {
-  const float scale = rsqrtf(mean_square + epsilon);
-  return {x.x * scale * gain.x, x.y * scale * gain.y};
+inline float2 add_scaled(float2 x, float2 y, float scale) { return {fmaf(y.x, scale, x.x), fmaf(y.y, scale, x.y)}; }
+
+// Either norm.
+inline float2 norm(float2 x, float2 gain, NormSums sums, float inverse_size, float epsilon) {
+  const float mean = sums.values * inverse_size;
+  const float scale = rsqrtf(sums.squares * inverse_size + epsilon);
+  return {(x.x - mean) * scale * gain.x, (x.y - mean) * scale * gain.y};
 }
 
 inline float2 rope(float2 x, float2 turn) { return {x.x * turn.x - x.y * turn.y, x.y * turn.x + x.x * turn.y}; }

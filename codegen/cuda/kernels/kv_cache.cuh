@@ -12,7 +12,7 @@ struct KvCache {
   static constexpr int kHeads = kHeadCount;
   static constexpr int kHeadSize = kSize;
   static constexpr int kPageTokens = 64;
-  static_assert(kHeadSize % 16 == 0);
+  static_assert(kHeadSize % 8 == 0);
 
   // A head's tokens in a page; `layer` points into page 0, and plane 0 holds keys.
   template <typename Pointer>

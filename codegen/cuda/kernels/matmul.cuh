@@ -10,6 +10,7 @@ namespace vlmc {
 // Two warpgroups multiply; one warp copies weights and another activations. Blocks loop over output patches of
 // kRows rows by kTiles tiles. A cluster is either kPeers blocks that share their activations by multicast, or kSplits
 // blocks that each take part of the depth for one patch and add their sums in the order of their ranks.
+// With kTakesTurns each warpgroup has patches of its own, and runs its epilogue while the other multiplies.
 // The order of a row's sums depends on the configuration, and not on the other rows.
 template <typename Config>
 class Matmul {
@@ -23,11 +24,16 @@ class Matmul {
   static constexpr int kSplits = Config::kSplits;
   static constexpr int kCluster = kPeers * kSplits;
   static constexpr int kMathWarps = 8;
-  static constexpr int kTiles = kMathWarps * kTilesEach;
+  static constexpr bool kTakesTurns = Config::kTakesTurns;
+  static constexpr int kPatchWarps = kTakesTurns ? 4 : 8;
+  static constexpr int kTiles = kPatchWarps * kTilesEach;
   static constexpr int kTileUnits = CeilDiv(Config::kDepth, Unit::kDepth);
   static constexpr int kBoxes = Unit::kDepth / 64;
   static constexpr int kColumnPatches = CeilDiv(Config::kTiles, kTiles* kPeers);
-  static_assert((kPeers == 1 || kSplits == 1) && kRows % (8 * kPeers) == 0 && kSplits <= kTileUnits);
+  static_assert((kSplits == 1 || (kPeers == 1 && !kTakesTurns)) && kRows % (8 * kPeers) == 0 && kSplits <= kTileUnits);
+
+  static constexpr int kSplitBarrier = 1;
+  static constexpr int kFirstTurnBarrier = 2;
 
   using Sums = float[kTilesEach][kRows / 2];
 
@@ -46,6 +52,7 @@ class Matmul {
   struct Patch {
     int first_row;
     int first_tile;
+    bool is_last;  // Of this block.
   };
 
  public:
@@ -55,7 +62,7 @@ class Matmul {
     Matmul block(*row_count);
     if (threadIdx.x == 0) {
       for (Barrier& landed : block.shared_.landed) landed.Init(2);
-      for (Barrier& drained : block.shared_.drained) drained.Init(2 * kPeers);
+      for (Barrier& drained : block.shared_.drained) drained.Init(kPatchWarps / 4 * kPeers);
       Barrier::PublishInit();
       activations.Prefetch();
     }
@@ -63,12 +70,12 @@ class Matmul {
 
     constexpr bool kTradesRegisters = Config::kThreads == 384;
     if (block.warp_ >= kMathWarps) {
-      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
       if (block.warp_ == kMathWarps) block.CopyWeights(weights);
       if (block.warp_ == kMathWarps + 1) block.CopyActivations(activations);
       if constexpr (kSplits > 1) SyncCluster<kSplits>();
     } else {
-      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+      if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
       block.Compute(args);
     }
     // Other blocks may still be using this one's shared memory.
@@ -88,9 +95,10 @@ class Matmul {
   template <typename Visit>
   void ForEachPatch(Visit&& visit) const {
     const int row_patches = CeilDiv(rows_, kRows);
-    for (int patch = Block() / kCluster; patch < row_patches * kColumnPatches;
-         patch += static_cast<int>(gridDim.x) / kCluster) {
-      visit(Patch{patch % row_patches * kRows, (patch / row_patches * kPeers + rank_ % kPeers) * kTiles});
+    const int stride = static_cast<int>(gridDim.x) / kCluster;
+    for (int patch = Block() / kCluster; patch < row_patches * kColumnPatches; patch += stride) {
+      visit(Patch{patch % row_patches * kRows, (patch / row_patches * kPeers + rank_ % kPeers) * kTiles,
+                  patch + stride >= row_patches * kColumnPatches});
     }
   }
 
@@ -133,7 +141,7 @@ class Matmul {
   }
 
   // The warp's tiles in the patch: each `wgmma` spans one tile of each warp of the warpgroup.
-  int TileOf(int each) const { return (warp_ / 4 * kTilesEach + each) * 4 + warp_ % 4; }
+  int TileOf(int each) const { return (warp_ % kPatchWarps / 4 * kTilesEach + each) * 4 + warp_ % 4; }
 
   void Release(int stage) {
     const int member = static_cast<int>(threadIdx.x) % 128;
@@ -196,8 +204,13 @@ class Matmul {
   template <typename Args>
   void Compute(const Args& args) {
     RingCursor<kStages> ring;
-    bool has_patch = false;
+    int patches = 0;
     ForEachPatch([&](const Patch& patch) {
+      const int turn = patches++;
+      if constexpr (kTakesTurns) {
+        if (turn % 2 != warp_ / 4) return ring.Skip(kTileUnits);
+        if (turn > 0) SyncThreadsOf<kMathWarps * 32>(kFirstTurnBarrier + turn % 2);
+      }
       Sums sums = {};
 #pragma unroll
       for (auto& tile : sums) Pin(tile);
@@ -211,6 +224,7 @@ class Matmul {
           MultiplyDense(sums, ring.slot, previous);
         }
       }
+      if (kTakesTurns && !patch.is_last) SignalThreadsOf<kMathWarps * 32>(kFirstTurnBarrier + 1 - turn % 2);
       WaitForWgmmas<0>();
 #pragma unroll
       for (auto& tile : sums) Pin(tile);
@@ -224,15 +238,14 @@ class Matmul {
       } else {
         AddSplits(args, patch, sums);
       }
-      has_patch = true;
     });
-    if (kSplits > 1 && !has_patch) SyncCluster<kSplits>();
+    if (kSplits > 1 && patches == 0) SyncCluster<kSplits>();
   }
 
   // A split block has one patch at most, so its ring is free to hold the sums. It finishes every kSplits-th eight rows.
   template <typename Args>
   void AddSplits(const Args& args, const Patch& patch, const Sums& sums) {
-    SyncThreadsOf<kMathWarps * 32>(1);
+    SyncThreadsOf<kMathWarps * 32>(kSplitBarrier);
 #pragma unroll
     for (int each = 0; each < kTilesEach; ++each) {
 #pragma unroll
@@ -256,7 +269,9 @@ class Matmul {
   // Runs the epilogue on kCount runs of eight rows, loading for a batch of them before storing any.
   template <int kCount, typename Args, typename SumsOf>
   void Finish(const Args& args, const Patch& patch, int first_eight, int stride, SumsOf&& sums_of) const {
-    constexpr int kBatch = Min(kCount, kRows * kTilesEach > 256 || Config::kThreads < 384 ? 4 : 8);
+    constexpr int kBatch = Min(kCount, kRows * kTilesEach > 384                             ? 2
+                                       : kRows * kTilesEach > 320 || Config::kThreads < 384 ? 4
+                                                                                            : 8);
     const int end_row = min(rows_, patch.first_row + kRows);
 #pragma unroll
     for (int each = 0; each < kTilesEach; ++each) {
@@ -276,11 +291,9 @@ class Matmul {
           for (int run = 0; run < Min(kBatch, kCount - first); ++run) {
             const float4 sum = sums_of(each, first_eight + (first + run) * stride);
             const int row = row_of(2 * (first + run));
-            if (row < end_row)
-              Epilogue::template Finish<kSegment>(args, row, pair, fetched[2 * run], {sum.x, sum.z}, 0);
-            if (row + 1 < end_row) {
-              Epilogue::template Finish<kSegment>(args, row + 1, pair, fetched[2 * run + 1], {sum.y, sum.w}, 0);
-            }
+            Epilogue::template Finish<kSegment>(args, row, pair, fetched[2 * run], {sum.x, sum.z}, {}, row < end_row);
+            Epilogue::template Finish<kSegment>(args, row + 1, pair, fetched[2 * run + 1], {sum.y, sum.w}, {},
+                                                row + 1 < end_row);
           }
         }
       });

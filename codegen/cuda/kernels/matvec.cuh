@@ -25,6 +25,7 @@ class Matvec {
   static constexpr int kSpansEach = CeilDiv(kSpans, kWarps);
   // Rows whose loads are in flight together, as far as registers allow.
   static constexpr int kRowsAtOnce = kRows * kSpansEach <= 4 ? kRows : 1;
+  static_assert(Prologue::kNorm != Norm::kLayer);
   static_assert(kRows == 1 || kRows == 2 || kRows == 4);
   static_assert(kWarps % kTeams == 0 && Config::kStagesInFlight <= kStages);
 
@@ -65,13 +66,14 @@ class Matvec {
     Sync();
 
     InSegment<Epilogue>(output.pair, [&]<int kSegment>(Int<kSegment>) {
-      Epilogue::template Finish<kSegment>(args, output.row, output.pair, fetched, block.SumOf(output), 0);
+      Epilogue::template Finish<kSegment>(args, output.row, output.pair, fetched, block.SumOf(output), {}, true);
     });
     for (int item = 32 * kWarps; item < kMostTiles * kRows * 8; item += 32 * kWarps) {
       const Output next = block.OutputOf(item + static_cast<int>(threadIdx.x));
       InSegment<Epilogue>(next.pair, [&]<int kSegment>(Int<kSegment>) {
-        Epilogue::template Finish<kSegment>(
-            args, next.row, next.pair, FetchAll<Epilogue, kSegment>(args, next.row, next.pair), block.SumOf(next), 0);
+        Epilogue::template Finish<kSegment>(args, next.row, next.pair,
+                                            FetchAll<Epilogue, kSegment>(args, next.row, next.pair), block.SumOf(next),
+                                            {}, true);
       });
     }
   }
@@ -170,9 +172,9 @@ class Matvec {
       });
 
       float squares[kRowsAtOnce] = {};
-      if constexpr (Prologue::kReduces) {
+      if constexpr (Prologue::kNorm == Norm::kRms) {
         ForEachInput(0, fetched, [&](int row, int, int, int pair, auto& loaded) {
-          if (pair < kPairs) squares[row] += Prologue::template Square<0>(loaded, pair);
+          if (pair < kPairs) squares[row] += SquaresOf<Prologue, 0>(loaded, pair);
         });
 #pragma unroll
         for (int row = 0; row < kRowsAtOnce; ++row)
@@ -188,7 +190,7 @@ class Matvec {
 
       float2 values[2];
       ForEachInput(0, fetched, [&](int row, int span, int side, int pair, auto& loaded) {
-        values[side] = Prologue::template Finish<0>(args, first_row + row, pair, loaded, {}, squares[row]);
+        values[side] = Prologue::template Finish<0>(args, first_row + row, pair, loaded, {}, {0, squares[row]}, true);
         if (2 * pair >= Config::kDepth) values[side].x = 0;
         if (2 * pair + 1 >= Config::kDepth) values[side].y = 0;
         if (side == 1 && span < kSpans) shared_.spans[span][first_row + row].Stage(values[0], values[1]);

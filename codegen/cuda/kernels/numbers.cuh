@@ -35,6 +35,7 @@ constexpr int Min(int a, int b) { return a < b ? a : b; }
 inline float Infinity() { return __uint_as_float(0x7F800000); }
 
 inline float ToFloat(float value) { return value; }
+inline float ToFloat(u8 value) { return value; }
 inline float ToFloat(bf16 value) { return __uint_as_float(u32{value.bits} << 16); }
 inline float ToFloat(f16 value) {
   float result;
@@ -70,6 +71,12 @@ struct alignas(8) Adjacent<float> {
   float2 values;
   static Adjacent From(float2 values) { return {values}; }
   float2 Floats() const { return values; }
+};
+
+template <>
+struct Adjacent<u8> {
+  u16 bits;
+  float2 Floats() const { return {ToFloat(static_cast<u8>(bits)), ToFloat(static_cast<u8>(bits >> 8))}; }
 };
 
 template <Half T>

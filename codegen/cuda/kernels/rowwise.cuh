@@ -4,6 +4,19 @@
 
 namespace vlmc {
 
+template <int kThreads, int kSharedBytes>
+float SumOfTeam(float value) {
+  value = SumOfLanes<32>(value);
+  if constexpr (kThreads > 32) {
+    auto& warps = SharedMemory<float[kThreads / 32], kSharedBytes>();
+    __syncthreads();
+    warps[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = SumOfLanes<kThreads / 32>(warps[threadIdx.x % (kThreads / 32)]);
+  }
+  return value;
+}
+
 // A fusion without an anchor. A team, which is a warp or the whole block, takes one group of a row's pairs at a time;
 // where the functor has a norm, that group is what the norm sums over. The order of that sum is fixed.
 template <typename Config, typename Args>
@@ -14,9 +27,6 @@ void Rowwise(const Args& args, const int* row_count) {
   constexpr int kGroups = CeilDiv(Body::End(Body::kSegments - 1), Config::kGroupPairs);
   constexpr int kPairsEach = CeilDiv(Config::kGroupPairs, kTeam);
   static_assert(kTeam == 32 || kTeams == 1);
-  struct Shared {
-    float squares[kTeam / 32];
-  };
 
   LetNextStepStart();
   const int items = *row_count * kGroups;
@@ -33,26 +43,30 @@ void Rowwise(const Args& args, const int* row_count) {
       for (int each = 0; each < kPairsEach; ++each) {
         fetched[each] = FetchAll<Body, kSegment>(args, row, min(first + each * kTeam + member, end - 1));
       }
-      float squares = 0;
-      if constexpr (Body::kReduces) {
+      const auto sum_over_group = [&](auto&& share_of) {
+        float sum = 0;
 #pragma unroll
         for (int each = 0; each < kPairsEach; ++each) {
           const int pair = first + each * kTeam + member;
-          if (pair < end) squares += Body::template Square<kSegment>(fetched[each], pair);
+          if (pair < end) sum += share_of(fetched[each], pair);
         }
-        squares = SumOfLanes<32>(squares);
-        if constexpr (kTeam > 32) {
-          Shared& shared = SharedMemory<Shared, Config::kSharedBytes>();
-          __syncthreads();
-          shared.squares[member / 32] = squares;
-          __syncthreads();
-          squares = SumOfLanes<kTeam / 32>(shared.squares[member % (kTeam / 32)]);
-        }
+        return SumOfTeam<kTeam, Config::kSharedBytes>(sum);
+      };
+      NormSums sums;
+      if constexpr (Body::kNorm == Norm::kLayer) {
+        sums.values = sum_over_group([](const auto& loaded, int pair) {
+          return NormShare<Body>(Body::template NormInput<kSegment>(loaded, pair), pair);
+        });
+      }
+      if constexpr (Body::kNorm != Norm::kNone) {
+        const float mean = sums.values * (1.0F / Body::kNormSize);
+        sums.squares =
+            sum_over_group([&](const auto& loaded, int pair) { return SquaresOf<Body, kSegment>(loaded, pair, mean); });
       }
 #pragma unroll
       for (int each = 0; each < kPairsEach; ++each) {
         const int pair = first + each * kTeam + member;
-        if (pair < end) Body::template Finish<kSegment>(args, row, pair, fetched[each], {}, squares);
+        Body::template Finish<kSegment>(args, row, pair, fetched[each], {}, sums, pair < end);
       }
     });
   }

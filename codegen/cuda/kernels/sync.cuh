@@ -71,6 +71,12 @@ void SyncThreadsOf(int barrier) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
 }
 
+// Counts towards that barrier without waiting for it.
+template <int kThreads>
+void SignalThreadsOf(int barrier) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "n"(kThreads) : "memory");
+}
+
 // Orders this thread's accesses to shared memory before those of the copy engine and the tensor cores.
 inline void FenceAsyncProxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -112,6 +118,10 @@ struct RingCursor {
     if (++slot < kSlots) return;
     slot = 0;
     parity ^= 1;
+  }
+  void Skip(int count) {
+    parity ^= (slot + count) / kSlots % 2;
+    slot = (slot + count) % kSlots;
   }
 };
 

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "codegen/cuda/kernels/flash.cuh"
+
+namespace vlmc {
+
+struct SpanTile {
+  int first_row;
+  int last_row;
+  int kv_head;
+  int key_count;
+  const int2* spans;
+
+  int Token(int row) const { return row; }
+  int Head(int) const { return kv_head; }
+  KeyRange Keys(int row) const {
+    const int2 span = spans[row];
+    return {span.x, span.y};
+  }
+  int Page(int index) const { return index; }
+};
+
+// `vlm.span_attention`. Blocks that run together take the same head, whose keys and values then stay in the L2 cache.
+template <typename Config, typename Args, typename T>
+void SpanAttention(const Args& args, const T* queries, const T* cache, const int2* spans, const int* row_count) {
+  constexpr int kRows = Flash<Config>::kRows;
+  LetNextStepStart();
+  Flash<Config> flash;
+  const int rows = *row_count;
+  const int tiles = CeilDiv(rows, kRows);
+  for (int item = Block(); item < tiles * Config::kQueryHeads; item += static_cast<int>(gridDim.x)) {
+    const int first_row = item % tiles * kRows;
+    flash.Attend(args, queries, cache,
+                 SpanTile{first_row, min(first_row + kRows, rows) - 1, item / tiles, rows, spans});
+  }
+  WaitForEarlierSteps();
+}
+
+}  // namespace vlmc

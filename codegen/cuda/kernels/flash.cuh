@@ -1,0 +1,188 @@
+#pragma once
+
+#include "codegen/cuda/kernels/softmax.cuh"
+
+namespace vlmc {
+
+// Flash attention on `wgmma`, a tile of query rows at a time. A block takes 64 rows for each of its warpgroups, which
+// drift apart so that one's softmax overlaps another's products. Pages are summed in order, whatever the batch.
+//
+// A tile says what its rows are, and which keys they see:
+//   first_row, last_row, kv_head
+//   key_count                       later slots hold anything
+//   Token(row), Head(row), Keys(row)
+//   Page(index)                     of the cache
+template <typename Config>
+class Flash {
+  using Cache = typename Config::Cache;
+  using T = typename Cache::Element;
+  using Epilogue = typename Config::Epilogue;
+  static constexpr int kHeadSize = Cache::kHeadSize;
+  static constexpr int kKeys = Cache::kPageTokens;
+  static constexpr int kSteps = CeilDiv(kHeadSize, 16);
+  static constexpr int kWarpgroups = Config::kThreads / 128;
+
+  static constexpr int kStages = Config::kStages;
+  // Pages in flight. The other stages let warpgroups lag without holding up the thread that copies.
+  static constexpr int kAhead = (kStages + 1) / 2;
+  static constexpr int kBlockBytes = 8 * kHeadSize * sizeof(T);  // Eight keys.
+
+  struct Shared {
+    T ring[kStages][2][kKeys * kHeadSize];
+    // Not in registers: ptxas 13.0 can reuse the register operands of a `wgmma` that a loop needs again.
+    T queries[kWarpgroups][8][2 * kSteps][8][8];
+    Barrier landed[kStages];
+    Barrier drained[kStages];
+  };
+
+  // A head of 16n + 8 columns ends with a step that starts 8 columns early, where the queries are given zeros.
+  static constexpr int FirstColumnOf(int step) { return Min(16 * step, kHeadSize - 16); }
+
+  void Request(const T* layer, int page, int kv_head) {
+    if (threadIdx.x == 0) {
+      shared_.drained[filling_.slot].Wait(filling_.parity ^ 1);
+      Barrier& landed = shared_.landed[filling_.slot];
+      landed.ArriveExpecting(sizeof shared_.ring[0]);
+#pragma unroll
+      for (int plane = 0; plane < 2; ++plane) {
+        CopyAsync<Reuse::kSome>(shared_.ring[filling_.slot][plane], Cache::Tokens(layer, page, plane, kv_head),
+                                sizeof shared_.ring[0][0], landed);
+      }
+    }
+    __syncwarp();
+    filling_.Advance();
+  }
+
+  void PublishToWarpgroup() const {
+    FenceAsyncProxy();
+    SyncThreadsOf<128>(1 + warp_ / 4);
+  }
+
+  // `heads` are those of the warp's rows g and g + 8.
+  void StageQueries(const T* const (&heads)[2]) {
+    constexpr int kChunksEach = CeilDiv(kSteps, 2);
+    uint4 chunks[2][kChunksEach];
+    const auto block_of = [](int chunk) { return min(4 * chunk + FragmentColumn(), 2 * kSteps - 1); };
+#pragma unroll
+    for (int index = 0; index < 2 * kChunksEach; ++index) {
+      const int block = block_of(index / 2);
+      chunks[index % 2][index / 2] =
+          *reinterpret_cast<const uint4*>(heads[index % 2] + FirstColumnOf(block / 2) + block % 2 * 8);
+    }
+#pragma unroll
+    for (int index = 0; index < 2 * kChunksEach; ++index) {
+      const int block = block_of(index / 2);
+      const bool repeated = kHeadSize % 16 != 0 && block == 2 * kSteps - 2;
+      *reinterpret_cast<uint4*>(shared_.queries[warp_ / 4][warp_ % 4 * 2 + index % 2][block][FragmentRow()]) =
+          repeated ? uint4{} : chunks[index % 2][index / 2];
+    }
+    PublishToWarpgroup();
+  }
+
+  // Slots past the context hold anything, and a weight of 0 would not hide a NaN. Each warpgroup clears them all.
+  void ClearValuesFrom(int first_key) {
+    for (int chunk = static_cast<int>(threadIdx.x) % 128; chunk < kKeys * kHeadSize / 8; chunk += 128) {
+      if (chunk / kHeadSize * 8 + chunk % 8 < first_key) continue;
+      reinterpret_cast<uint4*>(shared_.ring[ring_.slot][1])[chunk] = {};
+    }
+    PublishToWarpgroup();
+  }
+
+ public:
+  static constexpr int kRows = 64 * kWarpgroups;
+
+  Flash() : shared_(SharedMemory<Shared, Config::kSharedBytes>()), warp_(Warp()) {
+    if (threadIdx.x == 0) {
+      for (Barrier& landed : shared_.landed) landed.Init(1);
+      for (Barrier& drained : shared_.drained) drained.Init(kWarpgroups);
+      FenceAsyncProxy();
+    }
+    __syncthreads();
+  }
+
+  template <typename Args, typename Tile>
+  void Attend(const Args& args, const T* queries, const T* layer, const Tile& tile) {
+    // Rows past the tile's end repeat its last.
+    const int warp_row = tile.first_row + warp_ * 16;
+    const int own_rows[2] = {min(warp_row + FragmentRow(), tile.last_row),
+                             min(warp_row + FragmentRow() + 8, tile.last_row)};
+    const KeyRange own_keys[2] = {tile.Keys(own_rows[0]), tile.Keys(own_rows[1])};
+    // Pages inside this range need no mask in this warp.
+    const KeyRange common = {tile.Keys(min(warp_row + 15, tile.last_row)).first,
+                             tile.Keys(min(warp_row, tile.last_row)).last};
+    const int first_page = tile.Keys(tile.first_row).first / kKeys;
+    const int last_page = tile.Keys(tile.last_row).last / kKeys;
+    WaitForEarlierSteps();
+    for (int page = first_page; page <= min(last_page, first_page + kAhead - 1); ++page) {
+      Request(layer, tile.Page(page), tile.kv_head);
+    }
+
+    const auto query_of = [&](int row) {
+      return queries + (tile.Token(row) * Config::kQueryHeads + tile.Head(row)) * kHeadSize;
+    };
+    StageQueries({query_of(own_rows[0]), query_of(own_rows[1])});
+    const SharedOperand own_queries =
+        SharedOperand::Blocked(shared_.queries[warp_ / 4], 128, sizeof shared_.queries[0][0]);
+    SoftmaxRows<T, kHeadSize> rows;
+
+    int next_page = tile.Page(min(first_page + kAhead, last_page));
+    for (int page = first_page; page <= last_page; ++page, ring_.Advance()) {
+      if (page + kAhead <= last_page) Request(layer, next_page, tile.kv_head);
+      next_page = tile.Page(min(page + kAhead + 1, last_page));
+      const int first_key = page * kKeys;
+      shared_.landed[ring_.slot].Wait(ring_.parity);
+      if (first_key + kKeys > tile.key_count) ClearValuesFrom(tile.key_count - first_key);
+
+      float scores[kKeys / 2];
+      const SharedOperand keys = SharedOperand::Blocked(shared_.ring[ring_.slot][0], 128, kBlockBytes);
+      BeginWgmmas();
+#pragma unroll
+      for (int step = 0; step < kSteps; ++step) {
+        Config::ScoreWgmma::Multiply(scores, own_queries + step * 256, keys + FirstColumnOf(step) * 16, step > 0);
+      }
+      CommitWgmmas();
+      WaitForWgmmas<0>();
+      Pin(scores);
+
+      if (first_key < common.first || first_key + kKeys - 1 > common.last) rows.Mask(scores, first_key, own_keys);
+      u32 weights[kKeys / 16][4];
+      rows.Weigh(scores, Config::kScale, weights);
+
+      const SharedOperand values = SharedOperand::Blocked(shared_.ring[ring_.slot][1], kBlockBytes, 128);
+      Pin(rows.output);
+#pragma unroll
+      for (auto& operand : weights) Pin(operand);
+      BeginWgmmas();
+#pragma unroll
+      for (int step = 0; step < kKeys / 16; ++step) {
+        Config::OutputWgmma::Multiply(rows.output, weights[step], values + step * 2 * kBlockBytes, true);
+      }
+      CommitWgmmas();
+      WaitForWgmmas<0>();
+      Pin(rows.output);
+      if (threadIdx.x % 128 == 0) shared_.drained[ring_.slot].Arrive();
+    }
+
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float share = __fdividef(1, SumOfLanes<4>(rows.weight[half]));
+      const int token = tile.Token(own_rows[half]);
+#pragma unroll
+      for (int eight = 0; eight < kHeadSize / 8; ++eight) {
+        const int pair = tile.Head(own_rows[half]) * (kHeadSize / 2) + eight * 4 + FragmentColumn();
+        const float* output = &rows.output[4 * eight + 2 * half];
+        Epilogue::template Finish<0>(args, token, pair, FetchAll<Epilogue, 0>(args, token, pair),
+                                     {output[0] * share, output[1] * share}, {},
+                                     warp_row + FragmentRow() + 8 * half <= tile.last_row);
+      }
+    }
+  }
+
+ private:
+  Shared& shared_;
+  const int warp_;
+  RingCursor<kStages> ring_;
+  RingCursor<kStages> filling_;
+};
+
+}  // namespace vlmc
