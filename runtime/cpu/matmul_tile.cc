@@ -110,8 +110,8 @@ HWY_INLINE Floats LoadWeights(const std::byte* slice, int column, int64_t output
 // f32 input against weights of any type.
 template <Type kType>
 struct F32Products {
-  // Unpacking weights takes registers from the sums.
-  static constexpr int kMostRows = kHas32Registers ? 12 : (kType == Type::kF32 || kType == Type::kF16 ? 6 : 4);
+  // Dequantizing takes registers from the sums.
+  static constexpr int kMostRows = kHas32Registers ? 12 : (IsQuantized(kType) ? 4 : 6);
 
   template <int kRows>
   static HWY_INLINE void Add(const Tile& tile, int64_t first_row, int64_t first_output, Sums<kRows>& sums) {
@@ -141,6 +141,8 @@ struct F32Products {
             const Floats x = hn::Set(kFloats, input[row * kSliceColumns + column]);
             sums.at[row][vector] = hn::MulAdd(x, weight, sums.at[row][vector]);
           });
+          // Has the odd column load its pairs again; keeping them would spill sums.
+          if constexpr (kType == Type::kBf16 && !kHas32Registers && kRows > 4) HWY_FENCE;
         }
         weights += kSliceBytes;
         input += tile.rows * kSliceColumns;

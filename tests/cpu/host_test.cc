@@ -7,7 +7,8 @@
 
 #include "runtime/cpu/host_memory.h"
 #include "runtime/cpu/thread_pool.h"
-#include "tests/codegen/harness.h"
+#include "support/file.h"
+#include "tests/folder.h"
 
 namespace vlmc::cpu {
 namespace {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "runtime/cpu/cpu_device.h"
 #include "tests/codegen/harness.h"
+#include "tests/folder.h"
 
 namespace vlmc::test {
 namespace {
