@@ -1,5 +1,6 @@
 #include "support/json.h"
 
+#include <deque>
 #include <utility>
 #include <vector>
 
@@ -11,11 +12,56 @@ namespace {
 
 constexpr size_t kExcerptBytes = 200;
 
+// The library reads text a character at a time, which for an image in base64 takes as long as decoding the image. So
+// long strings that need no unescaping are cut out beforehand.
+constexpr size_t kLongStringBytes = 4096;
+
+struct LongString {
+  size_t number;  // Among the text's keys and strings.
+  std::string_view text;
+};
+
+// Printable ASCII without escapes. It has no early exit, so that it is vectorized.
+bool IsPlain(std::string_view text) {
+  uint8_t odd = 0;
+  for (const char character : text) {
+    odd |= static_cast<uint8_t>(static_cast<int8_t>(character) < ' ') | static_cast<uint8_t>(character == '\\');
+  }
+  return odd == 0;
+}
+
+// Where the string that opens at `quote` closes, or npos.
+size_t ClosingQuote(std::string_view text, size_t quote) {
+  do {
+    quote = text.find('"', quote + 1);
+  } while (quote != std::string_view::npos && (quote - text.find_last_not_of('\\', quote - 1)) % 2 == 0);
+  return quote;
+}
+
+// Returns the text with those strings emptied, if there are any.
+std::string CutLongStrings(std::string_view text, std::deque<LongString>& cut) {
+  std::string rest;
+  size_t copied = 0;
+  for (size_t number = 0, open = text.find('"'); open != std::string_view::npos; ++number) {
+    const size_t close = ClosingQuote(text, open);
+    if (close == std::string_view::npos) break;
+    const std::string_view content = text.substr(open + 1, close - open - 1);
+    if (content.size() >= kLongStringBytes && IsPlain(content)) {
+      cut.push_back({.number = number, .text = content});
+      rest += text.substr(copied, open + 1 - copied);
+      copied = close;
+    }
+    open = text.find('"', close + 1);
+  }
+  if (!cut.empty()) rest += text.substr(copied);
+  return rest;
+}
+
 // Puts an object together when it closes. The library's own builder searches the object for each key, and copies all
 // that it holds each time that it grows.
 class Builder final : public nlohmann::json_sax<Json> {
  public:
-  explicit Builder(const JsonLimits& limits) : limits_(limits) {}
+  explicit Builder(const JsonLimits& limits, std::deque<LongString> cut = {}) : limits_(limits), cut_(std::move(cut)) {}
 
   const absl::Status& status() const { return status_; }
   Json TakeResult() { return std::move(open_.front().values.front()); }
@@ -25,7 +71,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool number_integer(number_integer_t value) override { return Add(value); }
   bool number_unsigned(number_unsigned_t value) override { return Add(value); }
   bool number_float(number_float_t value, const string_t&) override { return Add(value); }
-  bool string(string_t& value) override { return Add(std::move(value)); }
+  bool string(string_t& value) override { return Add(Restore(value)); }
   bool binary(binary_t& value) override { return Add(std::move(value)); }
 
   bool start_array(size_t) override { return Open(); }
@@ -34,7 +80,7 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool start_object(size_t) override { return Open(); }
   bool key(string_t& name) override {
     std::vector<std::string>& keys = open_.back().keys;
-    keys.push_back(std::move(name));
+    keys.push_back(Restore(name));
     if (keys.size() <= limits_.object_keys) return CountPart();
     return Fail(Invalid("has an object of over ", limits_.object_keys, " keys"));
   }
@@ -62,6 +108,13 @@ class Builder final : public nlohmann::json_sax<Json> {
     Json::array_t values;
   };
 
+  std::string Restore(std::string& parsed) {
+    const size_t number = strings_++;
+    if (cut_.empty() || cut_.front().number != number) return std::move(parsed);
+    std::string text(cut_.front().text);
+    cut_.pop_front();
+    return text;
+  }
   bool Add(Json value) {
     open_.back().values.push_back(std::move(value));
     return true;
@@ -85,6 +138,8 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
   JsonLimits limits_;
+  std::deque<LongString> cut_;
+  size_t strings_ = 0;
   absl::Status status_;
   std::vector<Members> open_ = std::vector<Members>(1);  // The first receives the whole value.
   size_t parts_ = 0;
@@ -93,6 +148,11 @@ class Builder final : public nlohmann::json_sax<Json> {
 }  // namespace
 
 absl::StatusOr<Json> ParseJson(std::string_view text, const JsonLimits& limits) {
+  std::deque<LongString> cut;
+  if (const std::string rest = CutLongStrings(text, cut); !cut.empty()) {
+    // On a failure the whole text is read, so that the error has the right line and column.
+    if (Builder builder(limits, std::move(cut)); Json::sax_parse(rest, &builder)) return builder.TakeResult();
+  }
   Builder builder(limits);
   if (!Json::sax_parse(text, &builder)) return builder.status();
   return builder.TakeResult();

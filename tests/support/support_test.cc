@@ -35,6 +35,17 @@ TEST(Json, SaysWhereTheSyntaxFailsInAShortMessage) {
   EXPECT_LT(Outcome('"' + std::string(10000, 'a')).size(), 250);
 }
 
+TEST(Json, ReadsLongStringsLikeShortOnes) {
+  for (const char* tail : {"", R"(\\)", R"(\")", R"(\\\")", "é"}) {
+    const std::string quoted = absl::StrCat("\"", std::string(5000, 'a'), tail, "\"");
+    const std::string text = absl::StrCat(R"({"\"":["\\",)", quoted, R"(,""],)", quoted, R"(:"b","c":)", quoted, "}");
+    EXPECT_EQ(Outcome(text), text);
+  }
+  const std::string open = '"' + std::string(5000, 'a');
+  EXPECT_THAT(Outcome(open + "\",}"), StartsWith("not valid JSON: parse error at line 1, column 5003: "));
+  for (const char* tail : {"\n\"", "\xFF\""}) EXPECT_THAT(Outcome(open + tail), StartsWith("not valid JSON"));
+}
+
 TEST(Json, AcceptsEachLimitAndNoMore) {
   const std::string text = R"({"a":[[]],"b":0})";
   EXPECT_EQ(Outcome(text, {.depth = 3, .object_keys = 2, .parts = 5}), text);
