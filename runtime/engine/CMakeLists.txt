@@ -1,6 +1,7 @@
-add_library(vlmc_engine STATIC batch.cc engine.cc memory_budget.cc prompter.cc request.cc sampler_state.cc scheduler.cc
-                               step_runner.cc stop_strings.cc)
-target_link_libraries(vlmc_engine PUBLIC vlmc_plan vlmc_tokenizer vlmc_jinja absl::cord absl::node_hash_map absl::time)
+add_library(vlmc_engine STATIC batch.cc engine.cc media.cc memory_budget.cc prompter.cc request.cc sampler_state.cc
+                               scheduler.cc step_runner.cc stop_strings.cc visual_pool.cc)
+target_link_libraries(vlmc_engine PUBLIC vlmc_plan vlmc_tokenizer vlmc_jinja vlmc_vision absl::cord absl::node_hash_map
+                                         absl::time PRIVATE vlmc_video)
 
 # What names the real devices. The engine itself works with any.
 add_library(vlmc_loader STATIC loaded_model.cc open_device.cc)

@@ -6,8 +6,11 @@
 
 #include "plan/ports.h"
 #include "plan/sampling.h"
+#include "runtime/vision/visual_prompt.h"
 
 namespace vlmc {
+
+using SequenceId = uint64_t;
 
 // The most that one batch may hold.
 struct BatchLimits {
@@ -17,6 +20,7 @@ struct BatchLimits {
   int pages;
   int adjustments;
   int page_tokens;
+  int pool_rows = 0;  // 0 without a vision tower.
 };
 
 // The work of one step: a flat list of tokens from many sequences, laid out as plan/ports.h describes.
@@ -27,15 +31,28 @@ struct Batch {
     int32_t width;
   };
 
+  // A `vision` job that runs before the tokens, and where in the pools its results go.
+  struct Encoding {
+    const VisualPiece* piece;
+    int first_row;
+    SequenceId owner = 0;
+  };
+
+  static constexpr int32_t kTextRow = -1;
+
   // Keeps the storage, so a batch that is used again stops allocating.
   void Clear();
   // Appends the next tokens of a text whose first `cached` are in the KV cache. `sequence_pages` covers all of them.
-  void AddText(std::span<const int32_t> tokens, int cached, std::span<const int32_t> sequence_pages);
+  // `visuals`, if the prompt has any, gives the positions; VisualPool::Place has given the rows.
+  void AddText(std::span<const int32_t> tokens, int cached, std::span<const int32_t> sequence_pages,
+               const VisualPrompt* visuals = nullptr);
   // Asks for the logits of the last token added.
   void AddLogitRow() { logit_rows.push_back(static_cast<int32_t>(token_ids.size()) - 1); }
 
+  std::vector<Encoding> encodings;
   std::vector<int32_t> token_ids;
   std::vector<Position> positions;
+  std::vector<int32_t> visual_rows;
   std::vector<ports::SequenceRow> sequences;
   std::vector<int32_t> pages;
   std::vector<int32_t> logit_rows;

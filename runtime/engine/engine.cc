@@ -4,6 +4,7 @@
 #include <future>
 #include <utility>
 
+#include "runtime/engine/stage_times.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -30,6 +31,7 @@ Engine::~Engine() { Stop(); }
 absl::StatusOr<Engine::Ticket> Engine::Submit(std::vector<Request> requests, Listener listener) {
   for (const Request& request : requests) {
     RETURN_IF_ERROR(CheckRequest(request, options_.vocab_size, options_.memory.context));
+    if (request.visuals != nullptr) RETURN_IF_ERROR(InField("prompt", runner_.CheckFits(*request.visuals)));
     if (tokenizer_ == nullptr && !request.stop.empty()) {
       return InvalidField("stop", "the plan has no tokenizer; use stop_token_ids");
     }
@@ -115,6 +117,10 @@ absl::Status Engine::RunSteps() {
     while (scheduler_.batches_in_flight() < depth && scheduler_.Schedule(batch)) RETURN_IF_ERROR(runner_.Submit(batch));
     if (scheduler_.batches_in_flight() == 0) continue;
     ASSIGN_OR_RETURN(const auto samples, runner_.WaitForSamples());
+    for (const auto& [owner, time] : runner_.TakeTowerTimes()) {
+      if (const auto stream = streams_.find(owner); stream != streams_.end())
+        stream->second.tower_ms += Milliseconds(time);
+    }
     for (const Scheduler::Token& token : scheduler_.Finish(samples)) Deliver(token);
   }
   // Leaves the device idle for whoever closes it.
@@ -158,6 +164,7 @@ void Engine::Start(Submission& submission) {
     streams_.emplace(id, std::move(stream));
     const int room = options_.memory.context - static_cast<int>(request.prompt.size());
     scheduler_.Add(id, {.prompt = std::move(request.prompt),
+                        .visuals = std::move(request.visuals),
                         .max_tokens = request.max_tokens.value_or(room),
                         .stop_token_ids = std::move(request.stop_token_ids),
                         .sampling = std::move(sampling)});
@@ -167,7 +174,11 @@ void Engine::Start(Submission& submission) {
 void Engine::Deliver(const Scheduler::Token& token) {
   Stream& stream = streams_.at(token.id);
   const ports::Sample& sample = *token.sample;
-  Output output = {.index = stream.index, .token = sample.token, .logprob = sample.logprob, .finish = token.finish};
+  Output output = {.index = stream.index,
+                   .token = sample.token,
+                   .logprob = sample.logprob,
+                   .finish = token.finish,
+                   .tower_ms = stream.tower_ms};
   if (token.finish == FinishReason::kError) {
     output.error = absl::InternalError("the model's logits are not finite; if the plan is f16, compile it with bf16");
   } else {

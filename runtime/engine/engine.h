@@ -80,6 +80,7 @@ class Engine {
     int top_logprobs;
     std::optional<StreamDecoder> decoder;
     StopStrings stops;
+    double tower_ms = 0;
   };
 
   void Run();

@@ -23,7 +23,8 @@ absl::StatusOr<EngineOptions> ChooseEngineOptions(const PlanFile& plan, const De
                              .page_tokens = limits.page_tokens,
                              .max_model_len = text.max_model_len(),
                              .explicit_max_model_len = text.explicit_max_model_len(),
-                             .max_sequences = engine.max_sequences};
+                             .max_sequences = engine.max_sequences,
+                             .has_tower = text.vision() != nullptr};
   const absl::StatusOr<MemoryBudget> memory = BudgetMemory(needs, device.Memory(), options.memory);
   RETURN_IF_ERROR(InContext(plan.path(), memory.status()));
   engine.memory = *memory;
@@ -65,6 +66,7 @@ absl::StatusOr<LoadedModel> LoadModel(const std::filesystem::path& path, const L
   RETURN_IF_ERROR(device->Load(engine_options.memory.kv_pages));
   absl::StatusOr<Prompter> prompter = loading_prompter.get();
   RETURN_IF_ERROR(InContext(plan->path(), prompter.status()));
+  RETURN_IF_ERROR(InContext(plan->path(), prompter->LoadVision(plan->program(), engine_options.memory.context)));
 
   auto engine = std::make_unique<Engine>(*std::move(runner), prompter->tokenizer(), std::move(engine_options));
   LoadedModel model = {std::move(plan), std::move(device), *std::move(prompter), std::move(engine)};

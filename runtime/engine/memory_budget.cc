@@ -26,7 +26,8 @@ std::string Obstacles(uint64_t kv_bytes, const MemoryNeeds& needs, const DeviceM
   if (total > device.free_bytes) {
     return absl::StrCat("the device has ", Amount(device.free_bytes), " free; free ",
                         HumanBytes(total - device.free_bytes),
-                        " more, or compile a quantized checkpoint or with a lower --max-num-batched-tokens");
+                        " more, or compile a quantized checkpoint or with a lower --max-num-batched-tokens",
+                        needs.has_tower ? " or --max-pixels" : "");
   }
   std::string text;
   if (const uint64_t usable = UsableBytes(device, flags); total > usable) {

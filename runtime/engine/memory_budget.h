@@ -16,6 +16,7 @@ struct MemoryNeeds {
   int max_model_len;
   bool explicit_max_model_len;
   int max_sequences;
+  bool has_tower = false;  // Its weights, arena and pools are among the fixed bytes.
 };
 
 // What the user asked for.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,8 @@
 #include "absl/strings/str_cat.h"
 
 namespace vlmc {
+
+struct VisualPrompt;
 
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
@@ -37,6 +40,7 @@ struct SamplingSettings {
 // One sequence to generate.
 struct Request {
   std::vector<int32_t> prompt;
+  std::shared_ptr<const VisualPrompt> visuals;  // The prompt's images and videos, if it has any.
   SamplingSettings sampling;
   std::optional<int> max_tokens;  // By default, the rest of the context.
   std::vector<int32_t> stop_token_ids;
@@ -61,7 +65,8 @@ struct Output {
   float logprob = 0;
   std::vector<TokenLogprob> top_logprobs;
   FinishReason finish = FinishReason::kNone;
-  absl::Status error;  // With kError.
+  absl::Status error;   // With kError.
+  double tower_ms = 0;  // What the sequence's images and videos have taken on the device so far.
 };
 
 // Makes `status` concern one field of a request: its message starts with the field, and FieldOf returns it.

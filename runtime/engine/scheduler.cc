@@ -8,7 +8,8 @@
 
 namespace vlmc {
 
-Scheduler::Scheduler(const BatchLimits& limits, int kv_pages) : limits_(limits), free_pages_(kv_pages) {
+Scheduler::Scheduler(const BatchLimits& limits, int kv_pages)
+    : limits_(limits), kv_pages_(kv_pages), free_pages_(kv_pages), pool_(limits.pool_rows) {
   std::iota(free_pages_.rbegin(), free_pages_.rend(), 0);
 }
 
@@ -18,6 +19,7 @@ void Scheduler::Add(SequenceId id, Arrival arrival) {
   Sequence sequence = {.id = id,
                        .tokens = std::move(arrival.prompt),
                        .prompt_length = prompt_length,
+                       .visuals = {.owner = id, .prompt = std::move(arrival.visuals)},
                        .max_tokens = arrival.max_tokens,
                        .stop_token_ids = std::move(arrival.stop_token_ids),
                        .sampling = std::move(arrival.sampling)};
@@ -33,8 +35,8 @@ void Scheduler::Cancel(SequenceId id) {
   } else {
     running_.erase(std::ranges::find(running_, &sequence));
   }
-  // A batch in flight may still write these pages, but their next owner's batch runs after it.
-  ReleasePages(sequence);
+  // A batch in flight may still use these pages and rows, but their next owner's batch runs after it.
+  Release(sequence);
   sequences_.erase(found);
 }
 
@@ -51,14 +53,28 @@ bool Scheduler::TakePages(Sequence& sequence) {
   return true;
 }
 
-void Scheduler::ReleasePages(Sequence& sequence) {
+void Scheduler::Release(Sequence& sequence) {
   free_pages_.insert(free_pages_.end(), sequence.pages.rbegin(), sequence.pages.rend());
   sequence.pages.clear();
   sequence.cached = 0;
+  pool_.Rewind(sequence.visuals);
+}
+
+// A sequence needs its pixels again only if it is preempted, which it cannot be if it and all older ones fit in the KV
+// cache at their longest.
+void Scheduler::DropSpentPixels() {
+  size_t pages = 0;
+  for (Sequence* sequence : running_) {
+    pages += PagesFor(sequence->prompt_length + sequence->max_tokens);
+    if (pages > kv_pages_) return;
+    std::shared_ptr<const VisualPrompt>& prompt = sequence->visuals.prompt;
+    if (prompt == nullptr || prompt->pieces.empty() || sequence->cached < sequence->prompt_length) continue;
+    prompt = std::make_shared<const VisualPrompt>(VisualPrompt{.position_shift = prompt->position_shift});
+  }
 }
 
 void Scheduler::PreemptYoungest() {
-  ReleasePages(*running_.back());
+  Release(*running_.back());
   waiting_.push_front(running_.back());
   running_.pop_back();
 }
@@ -77,21 +93,23 @@ bool Scheduler::AdmitOldest() {
 // Returns false if the batch has no room for it.
 bool Scheduler::AddToBatch(Sequence& sequence, Batch& batch) {
   const int room = std::min(limits_.query_tokens, limits_.tokens - static_cast<int>(batch.token_ids.size()));
-  const int count = std::min(room, sequence.length() - sequence.cached);
-  const bool samples = sequence.cached + count == sequence.length();
-  const auto pages = std::span(sequence.pages).first(PagesFor(sequence.cached + count));
+  const int left = sequence.length() - sequence.cached;
+  const int wanted = std::min(room, left);
   const auto adjustments = sequence.sampler->adjustments();
-  if (count == 0 || std::ssize(batch.pages) + std::ssize(pages) > limits_.pages ||
-      (samples && std::ssize(batch.adjustments) + std::ssize(adjustments) > limits_.adjustments)) {
+  if (wanted == 0 || std::cmp_greater(batch.pages.size() + PagesFor(sequence.cached + wanted), limits_.pages) ||
+      (wanted == left && std::ssize(batch.adjustments) + std::ssize(adjustments) > limits_.adjustments)) {
     return false;
   }
+  const int count = pool_.Place(sequence.visuals, sequence.cached, wanted, batch);
+  if (count == 0) return true;  // Younger ones must run, since they may hold the rows that it waits for.
+  const auto pages = std::span(sequence.pages).first(PagesFor(sequence.cached + count));
 
   const int32_t unseen_token = -1 - sequence.unseen_row;
   const std::span<const int32_t> known = sequence.tokens;
   batch.AddText(sequence.unseen > 0 ? std::span(&unseen_token, 1) : known.subspan(sequence.cached, count),
-                sequence.cached, pages);
+                sequence.cached, pages, sequence.visuals.prompt.get());
   sequence.cached += count;
-  if (!samples) return true;
+  if (count < left) return true;
 
   sequence.unseen_row = static_cast<int>(batch.sampling.size());
   batch.AddLogitRow();
@@ -103,6 +121,7 @@ bool Scheduler::AddToBatch(Sequence& sequence, Batch& batch) {
 }
 
 bool Scheduler::Schedule(Batch& batch) {
+  if (limits_.pool_rows > 0) DropSpentPixels();
   // Running ahead without these would split the sequences between alternate steps, and halve the speed of all.
   const auto needs_unseen_token = [](const Sequence* sequence) {
     return sequence->unseen > 0 && sequence->sampler->has_penalties();
@@ -118,6 +137,7 @@ bool Scheduler::Schedule(Batch& batch) {
     while (index < running_.size() && !TakePages(sequence)) PreemptYoungest();
     if (index == running_.size() || !AddToBatch(sequence, batch)) break;
   }
+  pool_.EndBatch();
   if (batch.sequences.empty()) return false;
   ++in_flight_;
   return true;

@@ -65,7 +65,47 @@ absl::StatusOr<StepRunner> StepRunner::Create(const fb::Program& program, Device
   }
   runner.limits_ = limits;
   runner.vocab_size_ = text->vocab_size();
+  if (text->vision() != nullptr) RETURN_IF_ERROR(runner.FindPools(program, *text->vision()));
   return runner;
+}
+
+absl::Status StepRunner::FindPools(const fb::Program& program, const fb::VisionModel& vision) {
+  vision_ = BucketsOf(program, ports::kVision);
+  limits_.pool_rows = vision.pool_rows();
+  const auto too_large = [&](const Bucket& bucket) { return bucket.most[kVisualTokens] > limits_.pool_rows; };
+  if (vision_.empty() || limits_.pool_rows < 1 || std::ranges::any_of(vision_, too_large)) {
+    return Invalid("the plan's limits leave no room for an image; compile it again");
+  }
+  for (int index = 0; index < vision.results(); ++index) {
+    const std::string name = absl::StrCat(ports::kVisualPoolPrefix, index);
+    const auto port = std::find_if(program.ports()->begin(), program.ports()->end(),
+                                   [&](const fb::Port* other) { return other->name()->string_view() == name; });
+    if (port == program.ports()->end()) return Invalid("the plan has no port '", name, "'; compile it again");
+    pools_.push_back({.result = absl::StrCat(ports::kVisualPrefix, index),
+                      .pool = name,
+                      .row_bytes = port->bytes() / limits_.pool_rows});
+  }
+  return absl::OkStatus();
+}
+
+const StepRunner::Bucket* StepRunner::CheapestFor(const std::vector<Bucket>& buckets, const Sizes& sizes) {
+  const auto found = std::ranges::find_if(
+      buckets, [&](const Bucket& bucket) { return std::ranges::equal(sizes, bucket.most, std::less_equal()); });
+  return found == buckets.end() ? nullptr : &*found;
+}
+
+absl::StatusOr<int> StepRunner::EntryFor(const VisualPiece& piece) const {
+  Sizes sizes{};
+  sizes[kPatches] = piece.patches;
+  sizes[kVisualTokens] = piece.tokens;
+  if (const Bucket* bucket = CheapestFor(vision_, sizes)) return bucket->entry;
+  return Invalid("an image of ", piece.tokens, " tokens is beyond the plan's limit of ",
+                 vision_.empty() ? 0 : vision_.back().most[kVisualTokens]);
+}
+
+absl::Status StepRunner::CheckFits(const VisualPrompt& prompt) const {
+  for (const VisualPiece& piece : prompt.pieces) RETURN_IF_ERROR(EntryFor(piece).status());
+  return absl::OkStatus();
 }
 
 void StepRunner::Measure(const Batch& batch) {
@@ -91,22 +131,34 @@ void StepRunner::FindSlots(const Batch& batch) {
 }
 
 absl::Status StepRunner::AddEntry(const std::vector<Bucket>& buckets) {
-  for (const Bucket& bucket : buckets) {
-    if (std::ranges::equal(sizes_, bucket.most, std::less_equal())) {
-      job_.entries.push_back(bucket.entry);
-      return absl::OkStatus();
-    }
+  if (const Bucket* bucket = CheapestFor(buckets, sizes_)) {
+    job_.entries.push_back(bucket->entry);
+    return absl::OkStatus();
   }
   return Invalid("a step of ", sizes_[kTokens], " tokens in ", sizes_[kSequences], " sequences and ", sizes_[kPages],
                  " pages is beyond the plan's limits of ", limits_.tokens, ", ", limits_.sequences, " and ",
                  limits_.pages);
 }
 
-absl::Status StepRunner::Submit(const Batch& batch) {
+absl::Status StepRunner::PrepareEncoding(const Batch::Encoding& encoding) {
+  const VisualPiece& piece = *encoding.piece;
+  ASSIGN_OR_RETURN(const int entry, EntryFor(piece));
+  job_ = {.entries = {entry}, .inputs = piece.Inputs()};
+  for (const Pool& pool : pools_) {
+    job_.copies.push_back({.from = pool.result,
+                           .to = pool.pool,
+                           .offset = encoding.first_row * pool.row_bytes,
+                           .bytes = piece.tokens * pool.row_bytes});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::PrepareTokens(const Batch& batch) {
   Measure(batch);
   FindSlots(batch);
   job_.entries.clear();
   job_.reads.clear();
+  job_.copies.clear();
   job_.inputs = {InputOf(ports::kTokenIds, batch.token_ids), InputOf(ports::kPositions, batch.positions),
                  InputOf(ports::kKvSlots, slots_),           InputOf(ports::kSequences, batch.sequences),
                  InputOf(ports::kPages, batch.pages),        InputOf(ports::kLogitRows, batch.logit_rows),
@@ -114,6 +166,7 @@ absl::Status StepRunner::Submit(const Batch& batch) {
   for (const Size size : {kTokens, kSequences, kPages, kRows, kAdjustments}) {
     job_.inputs.push_back({kSizeNames[size], std::as_bytes(std::span(&sizes_[size], 1))});
   }
+  if (!vision_.empty()) job_.inputs.push_back(InputOf(ports::kVisualRows, batch.visual_rows));
 
   RETURN_IF_ERROR(AddEntry(forward_));
   if (const size_t rows = batch.logit_rows.size(); rows > 0) {
@@ -125,7 +178,56 @@ absl::Status StepRunner::Submit(const Batch& batch) {
       job_.reads.push_back({ports::kSamples, rows * sizeof(ports::Sample)});
     }
   }
-  return device_->Submit(job_);
+  return absl::OkStatus();
+}
+
+absl::Status StepRunner::Submit(const Batch& batch) {
+  const bool has_tokens = !batch.token_ids.empty();
+  for (const Batch::Encoding& encoding : batch.encodings) {
+    RETURN_IF_ERROR(PrepareEncoding(encoding));
+    RETURN_IF_ERROR(SubmitJob({.ends_batch = !has_tokens && &encoding == &batch.encodings.back(),
+                               .tower = TowerTime{.owner = encoding.owner}}));
+  }
+  if (!has_tokens) return absl::OkStatus();
+  RETURN_IF_ERROR(PrepareTokens(batch));
+  return SubmitJob({.ends_batch = true});
+}
+
+absl::Status StepRunner::SubmitJob(Flight flight) {
+  if (in_flight_.size() == Device::kMaxJobsInFlight) {
+    ASSIGN_OR_RETURN(const std::optional<Bytes> result, WaitForJob());
+    if (result) early_.emplace_back(result->begin(), result->end());
+  }
+  const Clock::time_point start = Clock::now();
+  RETURN_IF_ERROR(device_->Submit(job_));
+  device_returned_ = Clock::now();
+  if (flight.tower) flight.tower->time = device_returned_ - start;
+  in_flight_.push_back(flight);
+  return absl::OkStatus();
+}
+
+// Returns a batch's result if the job was its last.
+absl::StatusOr<std::optional<Bytes>> StepRunner::WaitForJob() {
+  const Flight flight = in_flight_.front();
+  in_flight_.erase(in_flight_.begin());
+  ASSIGN_OR_RETURN(const std::vector<Bytes> reads, device_->Wait());
+  const Clock::time_point idle_since = std::exchange(device_returned_, Clock::now());
+  if (flight.tower) tower_times_.push_back({flight.tower->owner, flight.tower->time + (device_returned_ - idle_since)});
+  if (!flight.ends_batch) return std::nullopt;
+  return reads.empty() ? Bytes() : reads.front();
+}
+
+absl::StatusOr<Bytes> StepRunner::WaitForBatch() {
+  if (!early_.empty()) {
+    returned_ = std::move(early_.front());
+    early_.pop_front();
+    return returned_;
+  }
+  while (!in_flight_.empty()) {
+    ASSIGN_OR_RETURN(const std::optional<Bytes> result, WaitForJob());
+    if (result) return *result;
+  }
+  return absl::FailedPreconditionError("there is no batch to wait for");
 }
 
 }  // namespace vlmc

@@ -166,6 +166,8 @@ TEST(Engine, RefusesWhatItCannotRun) {
   toy::Model model;
   const auto refusal = [&](Request request) { return Start(model.engine, std::move(request)).get(); };
   EXPECT_THAT(refusal({}), FailsWith("prompt: must have at least one token"));
+  const auto visuals = std::make_shared<const VisualPrompt>(VisualPrompt{.pieces = {toy::PieceOf(0, {1})}});
+  EXPECT_THAT(refusal({.prompt = {1}, .visuals = visuals}), FailsWith("beyond the plan's limit of 0"));
   EXPECT_THAT(refusal({.prompt = {-1}}), FailsWith("prompt: token id -1 is outside the vocabulary"));
   EXPECT_THAT(refusal({.prompt = std::vector<int32_t>(64)}), FailsWith("maximum context length is 64 tokens"));
   EXPECT_THAT(refusal({.prompt = {1}, .max_tokens = 64}), FailsWith("ask for at most 63, not 64"));
@@ -186,10 +188,12 @@ TEST(Prompter, ReadsATopKOf1AsGreedyByDefault) {
 TEST(Prompter, SaysWhatThePlanLacks) {
   fb::ProgramT description = toy::Describe();
   const auto load = [&] { return Prompter::Load(*toy::Program(description).get().text()).value(); };
+  StageTimes times;
+  const auto chat = [&] { return load().EncodeChat(Json::object(), {}, times); };
   description.text->chat_template = "{% if %}";
-  EXPECT_THAT(load().EncodeChat(Json::object()), FailsWith("chat template cannot be used"));
+  EXPECT_THAT(chat(), FailsWith("chat template cannot be used"));
   description.text->chat_template.clear();
-  EXPECT_THAT(load().EncodeChat(Json::object()), FailsWith("the model has no chat template"));
+  EXPECT_THAT(chat(), FailsWith("the model has no chat template"));
   EXPECT_THAT(load().EncodeText("c").value(), ElementsAre(2));
   description.text->tokenizer_json.clear();
   EXPECT_THAT(load().EncodeText("c"), FailsWith("the plan has no tokenizer"));

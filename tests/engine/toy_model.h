@@ -37,6 +37,7 @@ MATCHER_P(FailsWith, text, absl::StrCat("fails with \"", text, "\"")) {
 }
 
 // Entries: 0 is `forward` for a lone decode, 1 for any decode, 2 for anything; 3 is `logits`; 4 is `sample`.
+// If the limits have a pool, 5 is `vision`, which turns each byte of its pixels into a row.
 inline fb::ProgramT Describe(const BatchLimits& limits = kLimits) {
   fb::ProgramT program;
   program.target = "cpu";
@@ -63,7 +64,24 @@ inline fb::ProgramT Describe(const BatchLimits& limits = kLimits) {
   program.text->max_model_len = limits.pages * limits.page_tokens;
   program.text->tokenizer_json = FileWith(kByteLevel);
   program.text->chat_template = "{% for m in messages %}{{ m.content }}{% endfor %}{{ extra }}";
+  if (limits.pool_rows == 0) return program;
+  add(ports::kVision, {{ports::kNumPatches, limits.pool_rows}, {ports::kNumVisualTokens, limits.pool_rows}});
+  program.ports.push_back(
+      std::make_unique<fb::PortT>(fb::PortT{{}, "visual_pool_0", static_cast<uint64_t>(limits.pool_rows)}));
+  program.text->vision = std::make_unique<fb::VisionModelT>();
+  program.text->vision->results = 1;
+  program.text->vision->pool_rows = limits.pool_rows;
+  program.text->vision->sizing.Set(fb::AreaSizingT());
   return program;
+}
+
+// A piece with a row for each of `pixels`, in the same order.
+inline VisualPiece PieceOf(int first_token, const std::vector<uint8_t>& pixels) {
+  const auto tokens = static_cast<int32_t>(pixels.size());
+  VisualPiece piece = {
+      .patches = tokens, .tokens = tokens, .pixels = {pixels.begin(), pixels.end()}, .first_token = first_token};
+  for (int32_t row = 0; row < tokens; ++row) piece.rows.push_back(row);
+  return piece;
 }
 
 class Program {
@@ -74,6 +92,12 @@ class Program {
  private:
   flatbuffers::FlatBufferBuilder builder_;
 };
+
+// What the KV cache holds for a context's token number `index`. For text at its plain position, that is its id.
+inline int32_t Cell(int32_t token, uint8_t pixel, Batch::Position position, int index) {
+  const int offset = (position.time - index) + 3 * (position.height - index) + 9 * (position.width - index);
+  return token + 16 * (pixel + 256 * offset);
+}
 
 // A hash of all that a real sample depends on. It is never kEndToken or kPoison, unless a bias of 100 forces it.
 inline int32_t NextToken(std::span<const int32_t> context, const ports::SamplingRow& row,
@@ -88,7 +112,7 @@ inline int32_t NextToken(std::span<const int32_t> context, const ports::Sampling
   return static_cast<int32_t>(hash % kEndToken);
 }
 
-// Keeps token ids in a paged cache, and samples from what it reads back through the page lists.
+// Keeps cells in a paged cache, and samples from what it reads back through the page lists.
 class ToyDevice final : public Device {
  public:
   explicit ToyDevice(int page_tokens = kLimits.page_tokens) : page_tokens_(page_tokens) {}
@@ -103,11 +127,14 @@ class ToyDevice final : public Device {
   absl::Status Submit(const Job& job) override {
     EXPECT_LT(results_.size(), kMaxJobsInFlight);
     if (!results_.empty()) ++jobs_run_ahead;
-    const auto ids = Input<int32_t>(job, ports::kTokenIds);
-    const auto slots = Input<int32_t>(job, ports::kKvSlots);
-    for (size_t row = 0; row < ids.size(); ++row) {
-      cache_.at(slots[row]) = ids[row] >= 0 ? ids[row] : std::max(0, samples_.at(-1 - ids[row]).token);
+    if (!job.copies.empty()) {
+      const auto pixels = Input<uint8_t>(job, ports::kPixels);
+      const Job::Copy& copy = job.copies.front();
+      for (size_t row = 0; row < copy.bytes; ++row) pool.at(copy.offset + row) = pixels[row];
+      results_.emplace_back();
+      return absl::OkStatus();
     }
+    for (const ports::SequenceRow& sequence : Input<ports::SequenceRow>(job, ports::kSequences)) Forward(job, sequence);
     const auto rows = Input<int32_t>(job, ports::kLogitRows);
     if (!rows.empty()) samples_.clear();
     for (const ports::SequenceRow& sequence : Input<ports::SequenceRow>(job, ports::kSequences)) {
@@ -132,6 +159,7 @@ class ToyDevice final : public Device {
     steps_allowed.notify_all();
   }
 
+  std::vector<uint8_t> pool;
   std::vector<int32_t> script;  // If set, a context of n tokens is followed by script[n], over and over.
   std::atomic<int> steps_allowed = std::numeric_limits<int>::max();  // Wait blocks at 0.
   std::atomic<bool> broken = false;
@@ -144,6 +172,17 @@ class ToyDevice final : public Device {
   }
 
  private:
+  void Forward(const Job& job, const ports::SequenceRow& sequence) {
+    const int end = sequence.first_token + sequence.token_count;
+    for (int row = sequence.first_token; row < end; ++row) {
+      const int32_t id = Input<int32_t>(job, ports::kTokenIds)[row];
+      const int32_t pool_row = pool.empty() ? Batch::kTextRow : Input<int32_t>(job, ports::kVisualRows)[row];
+      cache_.at(Input<int32_t>(job, ports::kKvSlots)[row]) =
+          Cell(id >= 0 ? id : std::max(0, samples_.at(-1 - id).token), pool_row < 0 ? 0 : pool.at(pool_row),
+               Input<Batch::Position>(job, ports::kPositions)[row], sequence.context_length - end + row);
+    }
+  }
+
   ports::Sample Sample(const Job& job, const ports::SequenceRow& sequence, size_t row) const {
     const auto pages = Input<int32_t>(job, ports::kPages).subspan(sequence.first_page);
     std::vector<int32_t> context(sequence.context_length);

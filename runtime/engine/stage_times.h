@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+
+namespace vlmc {
+
+inline double Milliseconds(std::chrono::steady_clock::duration time) {
+  return std::chrono::duration<double, std::milli>(time).count();
+}
+
+// Divides one request's wall time among the stages that it goes through.
+class StageTimes {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  // Since the last stage ended.
+  double ElapsedMs() const { return Milliseconds(Clock::now() - start_); }
+  // Gives that time to this stage.
+  void End(std::string_view name) { Add(name, TakeMs()); }
+  // For two stages that ran side by side: the second gets what the first leaves.
+  void EndBoth(std::string_view first, double first_ms, std::string_view second) {
+    const double ms = TakeMs();
+    Add(first, first_ms);
+    Add(second, ms - first_ms);
+  }
+
+  // "fetch 0.31, decode 4.20", in milliseconds.
+  const std::string& text() const { return text_; }
+
+ private:
+  double TakeMs() {
+    const Clock::time_point now = Clock::now();
+    return Milliseconds(now - std::exchange(start_, now));
+  }
+  void Add(std::string_view name, double ms) {
+    absl::StrAppendFormat(&text_, "%s%s %.2f", text_.empty() ? "" : ", ", name, ms);
+  }
+
+  Clock::time_point start_ = Clock::now();
+  std::string text_;
+};
+
+}  // namespace vlmc
