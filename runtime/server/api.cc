@@ -35,8 +35,8 @@ void RespondWithError(HttpExchange& exchange, const absl::Status& error) {
 // Carries one call's outputs to its client. It lives on the I/O thread.
 class Reply : public std::enable_shared_from_this<Reply> {
  public:
-  Reply(Exchange exchange, ReplyWriter writer, Engine& engine)
-      : exchange_(std::move(exchange)), writer_(std::move(writer)), engine_(engine) {}
+  Reply(Exchange exchange, ReplyWriter writer, StageTimes times, Engine& engine)
+      : exchange_(std::move(exchange)), writer_(std::move(writer)), times_(std::move(times)), engine_(engine) {}
 
   // Outputs may come before this, even the last.
   void OnSubmitted(Engine::Ticket ticket) {
@@ -48,21 +48,31 @@ class Reply : public std::enable_shared_from_this<Reply> {
   void OnOutput(Output output) {
     if (ended_) return;
     if (output.finish == FinishReason::kError) return Fail(output.error);
+    if (!std::exchange(prefilled_, true)) {
+      output.tower_ms > 0 ? times_.EndBoth("tower", output.tower_ms, "prefill") : times_.End("prefill");
+    }
     if (const std::optional<std::string> chunk = writer_.Add(std::move(output))) {
       streaming_ = true;
       exchange_->SendEvent(*chunk, /*last=*/false);
     }
     if (!writer_.finished()) return;
     ended_ = true;
-    if (streaming_) return EndStream(writer_.format().include_usage ? writer_.UsageChunk() : "");
+    times_.End("generate");
+    if (streaming_) {
+      EndStream(writer_.format().include_usage ? writer_.UsageChunk() : "");
+      return LogTimes();
+    }
     // With logprobs, a body can be large enough to stall other streams.
-    exchange_->Offload([self = shared_from_this()] {
+    exchange_->Offload(Lane::kText, [self = shared_from_this()] {
       self->exchange_->Post(
           [self, body = self->writer_.Body()]() mutable { self->exchange_->Respond(200, std::move(body)); });
+      self->LogTimes();
     });
   }
 
  private:
+  void LogTimes() const { Log(writer_.Summary(), "; ms: ", times_.text()); }
+
   void Fail(const absl::Status& error) {
     ended_ = true;
     if (ticket_) engine_.Cancel(*ticket_);
@@ -77,10 +87,67 @@ class Reply : public std::enable_shared_from_this<Reply> {
 
   const Exchange exchange_;
   ReplyWriter writer_;
+  StageTimes times_;
   Engine& engine_;
   std::optional<Engine::Ticket> ticket_;
+  bool prefilled_ = false;
   bool streaming_ = false;
   bool ended_ = false;  // The connection may now be serving another request.
+};
+
+// Takes one call from its body to the engine, each step on the lane that suits it.
+class Intake : public std::enable_shared_from_this<Intake> {
+ public:
+  Intake(Exchange exchange, Endpoint endpoint, std::string body, const ServedModel& model)
+      : exchange_(std::move(exchange)), endpoint_(endpoint), body_(std::move(body)), model_(model) {}
+
+  void Start() { Continue(Lane::kText, &Intake::Read); }
+
+ private:
+  void Continue(Lane lane, absl::Status (Intake::*step)()) {
+    exchange_->Offload(lane, [self = shared_from_this(), step] {
+      const absl::Status status = ((*self).*step)();
+      if (!status.ok())
+        self->exchange_->Post([exchange = self->exchange_, status] { RespondWithError(*exchange, status); });
+    });
+  }
+
+  absl::Status Read() {
+    ASSIGN_OR_RETURN(draft_, ReadCall(endpoint_, std::string(std::move(body_)), model_));
+    times_.End("parse");
+    if (draft_.links.empty()) return Submit();
+    Continue(MayWait(draft_.links) ? Lane::kDownloads : Lane::kPixels, &Intake::Fetch);
+    return absl::OkStatus();
+  }
+
+  absl::Status Fetch() {
+    const bool changes_lane = MayWait(draft_.links);
+    ASSIGN_OR_RETURN(media_, FetchLinks(std::move(draft_.links), model_.media_policy, exchange_->abandoned()));
+    times_.End("fetch");
+    if (!changes_lane) return Submit();
+    Continue(Lane::kPixels, &Intake::Submit);
+    return absl::OkStatus();
+  }
+
+  absl::Status Submit() {
+    ASSIGN_OR_RETURN(ApiCall call,
+                     FinishCall(std::move(draft_), std::move(media_), model_, times_, exchange_->abandoned()));
+    const auto reply = std::make_shared<Reply>(exchange_, ReplyWriter(call, model_), std::move(times_), *model_.engine);
+    const auto listener = [exchange = exchange_, reply](Output output) {
+      exchange->Post([reply, output = std::move(output)]() mutable { reply->OnOutput(std::move(output)); });
+    };
+    ASSIGN_OR_RETURN(const Engine::Ticket ticket, model_.engine->Submit(std::move(call.requests), listener));
+    exchange_->Post([reply, ticket] { reply->OnSubmitted(ticket); });
+    return absl::OkStatus();
+  }
+
+  const Exchange exchange_;
+  const Endpoint endpoint_;
+  std::string body_;
+  const ServedModel& model_;
+  StageTimes times_;
+  CallDraft draft_;
+  std::vector<Media> media_;
 };
 
 class Api {
@@ -139,21 +206,7 @@ class Api {
 
   template <Endpoint kEndpoint>
   void Generate(HttpRequest& request, const Exchange& exchange) const {
-    exchange->Offload([this, exchange, body = std::move(request.body)] {
-      const absl::Status status = Submit(kEndpoint, body, exchange);
-      if (!status.ok()) exchange->Post([exchange, status] { RespondWithError(*exchange, status); });
-    });
-  }
-
-  absl::Status Submit(Endpoint endpoint, std::string_view body, const Exchange& exchange) const {
-    ASSIGN_OR_RETURN(ApiCall call, ReadApiCall(endpoint, body, model_));
-    const auto reply = std::make_shared<Reply>(exchange, ReplyWriter(call, model_), *model_.engine);
-    const auto listener = [exchange, reply](Output output) {
-      exchange->Post([reply, output = std::move(output)]() mutable { reply->OnOutput(std::move(output)); });
-    };
-    ASSIGN_OR_RETURN(const Engine::Ticket ticket, model_.engine->Submit(std::move(call.requests), listener));
-    exchange->Post([reply, ticket] { reply->OnSubmitted(ticket); });
-    return absl::OkStatus();
+    std::make_shared<Intake>(exchange, kEndpoint, std::move(request.body), model_)->Start();
   }
 
   ServedModel model_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -10,11 +9,10 @@
 #include "absl/strings/strip.h"
 #include "runtime/server/chat_messages.h"
 #include "runtime/server/json_body.h"
+#include "runtime/server/media_parts.h"
 
 namespace vlmc {
 namespace {
-
-using Prompts = std::vector<std::vector<int32_t>>;
 
 constexpr int kDefaultCompletionTokens = 16;
 
@@ -79,28 +77,25 @@ absl::Status ReadStop(const Json& stop, std::vector<std::string>& out) {
   return stop.is_string() ? ReadValue(stop, out.emplace_back()) : ReadValue(stop, out);
 }
 
-// Reads one call. `shared_` gathers what all of its choices have in common.
 class CallReader {
  public:
   CallReader(Endpoint endpoint, Json body, const ServedModel& model)
       : model_(model),
         fields_(std::move(body)),
-        call_{.format = {.endpoint = endpoint}},
-        shared_{.sampling = model.prompter->sampling_defaults()} {}
+        call_{.format = {.endpoint = endpoint}, .shared = {.sampling = model.prompter->sampling_defaults()}} {}
 
-  absl::StatusOr<ApiCall> Read() && {
+  absl::StatusOr<CallDraft> Read() && {
     RETURN_IF_ERROR(CheckModelName(fields_, model_.names));
     RETURN_IF_ERROR(RefuseUnsupported(fields_));
     RETURN_IF_ERROR(ReadCommonFields());
-    ASSIGN_OR_RETURN(const Prompts prompts, call_.format.endpoint == Endpoint::kChat ? ReadChat() : ReadCompletion());
-    call_.format.logprobs = shared_.sampling.top_logprobs.has_value();
-    for (const std::vector<int32_t>& prompt : prompts) RETURN_IF_ERROR(AddChoices(prompt));
+    RETURN_IF_ERROR(call_.format.endpoint == Endpoint::kChat ? ReadChat() : ReadCompletion());
+    call_.format.logprobs = call_.shared.sampling.top_logprobs.has_value();
     return std::move(call_);
   }
 
  private:
   absl::Status ReadCommonFields() {
-    SamplingSettings& sampling = shared_.sampling;
+    SamplingSettings& sampling = call_.shared.sampling;
     fields_.Read("temperature", sampling.temperature);
     fields_.Read("top_p", sampling.top_p);
     fields_.Read("top_k", sampling.top_k);
@@ -109,22 +104,23 @@ class CallReader {
     fields_.Read("presence_penalty", sampling.presence_penalty);
     fields_.Read("frequency_penalty", sampling.frequency_penalty);
     fields_.Read("seed", sampling.seed);
-    fields_.Read("n", n_);
-    fields_.Read("max_tokens", shared_.max_tokens);
-    fields_.Read("stop_token_ids", shared_.stop_token_ids);
-    fields_.Read("ignore_eos", shared_.ignore_eos);
-    fields_.Read("skip_special_tokens", shared_.skip_special_tokens);
+    fields_.Read("n", call_.n);
+    fields_.Read("max_tokens", call_.shared.max_tokens);
+    fields_.Read("stop_token_ids", call_.shared.stop_token_ids);
+    fields_.Read("ignore_eos", call_.shared.ignore_eos);
+    fields_.Read("skip_special_tokens", call_.shared.skip_special_tokens);
     fields_.Read("return_token_ids", call_.format.token_ids);
     fields_.Read("stream", call_.format.stream);
-    if (n_ < 1 || n_ > kMaxChoices) return InvalidField("n", "must be from 1 to ", kMaxChoices, ", not ", n_);
+    if (call_.n < 1 || call_.n > kMaxChoices)
+      return InvalidField("n", "must be from 1 to ", kMaxChoices, ", not ", call_.n);
     RETURN_IF_ERROR(InField("stream_options", ReadStreamOptions(fields_.Take("stream_options"), call_.format)));
     RETURN_IF_ERROR(InField("logit_bias", ReadLogitBias(fields_.Take("logit_bias"), sampling.logit_bias)));
-    return InField("stop", ReadStop(fields_.Take("stop"), shared_.stop));
+    return InField("stop", ReadStop(fields_.Take("stop"), call_.shared.stop));
   }
 
-  absl::StatusOr<Prompts> ReadChat() {
-    client_names_["prompt"] = "messages";
-    shared_.starts_text = true;
+  absl::Status ReadChat() {
+    call_.client_names["prompt"] = "messages";
+    call_.shared.starts_text = true;
     std::optional<int> max_completion_tokens;
     bool logprobs = false;
     int top_logprobs = 0;
@@ -134,45 +130,50 @@ class CallReader {
     fields_.Read("top_logprobs", top_logprobs);
     fields_.Read("add_generation_prompt", add_generation_prompt);
     Json messages = fields_.Take("messages");
-    Json variables = fields_.Take("chat_template_kwargs");
+    Json& variables = call_.chat_variables = fields_.Take("chat_template_kwargs");
+    Json kwargs = fields_.Take("mm_processor_kwargs");
     RETURN_IF_ERROR(fields_.Finish());
 
     if (max_completion_tokens) {
-      shared_.max_tokens = max_completion_tokens;
-      client_names_["max_tokens"] = "max_completion_tokens";
+      call_.shared.max_tokens = max_completion_tokens;
+      call_.client_names["max_tokens"] = "max_completion_tokens";
     }
     if (top_logprobs != 0 && !logprobs) return InvalidField("top_logprobs", "needs `logprobs` to be true");
-    if (logprobs) shared_.sampling.top_logprobs = top_logprobs;
+    if (logprobs) call_.shared.sampling.top_logprobs = top_logprobs;
     if (!variables.is_null() && !variables.is_object()) {
       return InField("chat_template_kwargs", Mismatch("an object", variables));
     }
     if (variables.contains("messages")) return InvalidField("chat_template_kwargs", "cannot set `messages`");
     if (add_generation_prompt) variables["add_generation_prompt"] = *add_generation_prompt;
-    ASSIGN_OR_RETURN(variables["messages"], ReadMessages(std::move(messages)));
-    absl::StatusOr<std::vector<int32_t>> prompt = model_.prompter->EncodeChat(variables);
-    if (!prompt.ok()) return InvalidField("messages", prompt.status().message());
-    return Prompts{*std::move(prompt)};
+    const absl::StatusOr<VisualOptions> options = ReadProcessorKwargs(std::move(kwargs), model_.visual_options);
+    RETURN_IF_ERROR(
+        InField("mm_processor_kwargs", options.ok() ? model_.prompter->CheckOptions(*options) : options.status()));
+    ASSIGN_OR_RETURN(Conversation conversation, ReadMessages(std::move(messages), *options));
+    variables["messages"] = std::move(conversation.messages);
+    call_.links = std::move(conversation.links);
+    if (call_.links.empty()) return absl::OkStatus();
+    return InField(call_.links.front().media.name, model_.prompter->vision_status());
   }
 
-  absl::StatusOr<Prompts> ReadCompletion() {
-    client_names_["top_logprobs"] = "logprobs";
+  absl::Status ReadCompletion() {
+    call_.client_names["top_logprobs"] = "logprobs";
     bool add_special_tokens = true;
-    fields_.Read("logprobs", shared_.sampling.top_logprobs);
+    fields_.Read("logprobs", call_.shared.sampling.top_logprobs);
     fields_.Read("add_special_tokens", add_special_tokens);
     Json given = fields_.Take("prompt");
     RETURN_IF_ERROR(fields_.Finish());
 
     if (!given.is_array() || given.empty() || given.front().is_number()) given = Json::array({std::move(given)});
-    if (given.size() * n_ > kMaxChoices) {
-      return InvalidField("prompt", given.size(), " prompts with n = ", n_, " make over ", kMaxChoices, " choices");
+    if (given.size() * call_.n > kMaxChoices) {
+      return InvalidField("prompt", given.size(), " prompts with n = ", call_.n, " make over ", kMaxChoices,
+                          " choices");
     }
-    Prompts prompts;
     for (const Json& item : given) {
       absl::StatusOr<std::vector<int32_t>> prompt = ReadPrompt(item, add_special_tokens);
       if (!prompt.ok()) return InvalidField("prompt", prompt.status().message());
-      prompts.push_back(*std::move(prompt));
+      call_.prompts.push_back({.tokens = *std::move(prompt)});
     }
-    return prompts;
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<int32_t>> ReadPrompt(const Json& item, bool add_special_tokens) const {
@@ -183,42 +184,58 @@ class CallReader {
     return tokens;
   }
 
-  absl::Status AddChoices(const std::vector<int32_t>& prompt) {
-    const EngineOptions& engine = model_.engine->options();
-    Request request = shared_;
-    request.prompt = prompt;
-    if (call_.format.endpoint == Endpoint::kCompletions && !request.max_tokens) {
-      request.max_tokens = std::min(kDefaultCompletionTokens, engine.memory.context - static_cast<int>(prompt.size()));
-    }
-    // Before it is copied `n` times.
-    RETURN_IF_ERROR(WithClientName(CheckRequest(request, engine.vocab_size, engine.memory.context)));
-    call_.prompt_tokens += std::ssize(prompt);
-    for (int choice = 0; choice < n_; ++choice) {
-      call_.requests.push_back(request);
-      if (request.sampling.seed) ++*request.sampling.seed;
-    }
-    return absl::OkStatus();
-  }
-
-  absl::Status WithClientName(const absl::Status& status) const {
-    const auto renamed = client_names_.find(FieldOf(status).value_or(""));
-    if (renamed == client_names_.end()) return status;
-    return InvalidField(renamed->second, absl::StripPrefix(status.message(), renamed->first + ": "));
-  }
-
   const ServedModel& model_;
   FieldReader fields_;
-  ApiCall call_;
-  Request shared_;
-  int n_ = 1;
-  std::map<std::string, std::string> client_names_;  // Of the fields that the engine calls something else.
+  CallDraft call_;
 };
+
+absl::Status WithClientName(const CallDraft& draft, const absl::Status& status) {
+  const auto renamed = draft.client_names.find(FieldOf(status).value_or(""));
+  if (renamed == draft.client_names.end()) return status;
+  return InvalidField(renamed->second, absl::StripPrefix(status.message(), renamed->first + ": "));
+}
+
+absl::Status AddChoices(const CallDraft& draft, Prompt prompt, const EngineOptions& engine, ApiCall& call) {
+  const int length = static_cast<int>(prompt.tokens.size());
+  Request request = draft.shared;
+  request.prompt = std::move(prompt.tokens);
+  request.visuals = std::move(prompt.visuals);
+  if (draft.format.endpoint == Endpoint::kCompletions && !request.max_tokens) {
+    request.max_tokens = std::min(kDefaultCompletionTokens, engine.memory.context - length);
+  }
+  // Before it is copied `n` times.
+  RETURN_IF_ERROR(WithClientName(draft, CheckRequest(request, engine.vocab_size, engine.memory.context)));
+  call.prompt_tokens += length;
+  call.media = std::move(prompt.media);
+  for (int choice = 0; choice < draft.n; ++choice) {
+    call.requests.push_back(request);
+    if (request.sampling.seed) ++*request.sampling.seed;
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
-absl::StatusOr<ApiCall> ReadApiCall(Endpoint endpoint, std::string_view body, const ServedModel& model) {
+absl::StatusOr<CallDraft> ReadCall(Endpoint endpoint, std::string_view body, const ServedModel& model) {
   ASSIGN_OR_RETURN(Json fields, ParseBody(body));
   return CallReader(endpoint, std::move(fields), model).Read();
+}
+
+absl::StatusOr<ApiCall> FinishCall(CallDraft draft, std::vector<Media> media, const ServedModel& model,
+                                   StageTimes& times, const std::atomic<bool>& cancel) {
+  if (draft.format.endpoint == Endpoint::kChat) {
+    absl::StatusOr<Prompt> prompt =
+        model.prompter->EncodeChat(std::move(draft.chat_variables), std::move(media), times, &cancel);
+    const absl::Status& status = prompt.status();
+    if (absl::IsInternal(status) || absl::IsCancelled(status) || FieldOf(status)) return status;
+    if (!status.ok()) return InvalidField("messages", status.message());
+    draft.prompts.push_back(*std::move(prompt));
+  }
+  ApiCall call = {.format = draft.format};
+  for (Prompt& prompt : draft.prompts) {
+    RETURN_IF_ERROR(AddChoices(draft, std::move(prompt), model.engine->options(), call));
+  }
+  return call;
 }
 
 }  // namespace vlmc

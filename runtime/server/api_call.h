@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/prompter.h"
+#include "runtime/server/media_links.h"
 
 namespace vlmc {
 
@@ -17,6 +20,8 @@ struct ServedModel {
   std::vector<std::string> names;  // Responses give the first.
   const Prompter* prompter;
   Engine* engine;
+  MediaPolicy media_policy;
+  VisualOptions visual_options;  // For requests to start from.
 };
 
 enum class Endpoint : uint8_t { kChat, kCompletions };
@@ -31,13 +36,28 @@ struct ReplyFormat {
   bool token_ids = false;
 };
 
+// A request's body, read and checked. A chat's images and videos have yet to be fetched, and its prompt to be made.
+struct CallDraft {
+  ReplyFormat format;
+  Request shared;  // What all its choices have in common.
+  int n = 1;
+  std::vector<Prompt> prompts;
+  Json chat_variables;
+  std::vector<MediaLink> links;
+  std::map<std::string, std::string> client_names;  // Of the fields that the engine calls something else.
+};
+
 struct ApiCall {
   ReplyFormat format;
   std::vector<Request> requests;  // One for each choice, in order.
   int64_t prompt_tokens = 0;      // A prompt counts once, whatever `n` is.
+  std::vector<MediaReport> media;
 };
 
-// Reads a request's body, checks it, and tokenizes its prompts. Errors name the field as the client wrote it.
-absl::StatusOr<ApiCall> ReadApiCall(Endpoint endpoint, std::string_view body, const ServedModel& model);
+// The errors of both name the field as the client wrote it.
+absl::StatusOr<CallDraft> ReadCall(Endpoint endpoint, std::string_view body, const ServedModel& model);
+// `media` is what the draft's links hold.
+absl::StatusOr<ApiCall> FinishCall(CallDraft draft, std::vector<Media> media, const ServedModel& model,
+                                   StageTimes& times, const std::atomic<bool>& cancel);
 
 }  // namespace vlmc

@@ -4,6 +4,7 @@
 #include <array>
 #include <csignal>
 #include <optional>
+#include <set>
 #include <sstream>
 #include <thread>
 #include <utility>
@@ -32,21 +33,24 @@ using ErrorCode = boost::system::error_code;
 constexpr std::chrono::seconds kStopGrace(2);
 constexpr std::chrono::milliseconds kAcceptRetry(100);
 constexpr size_t kReadBytes = 64 << 10;
+constexpr size_t kDownloadThreads = 32;
 constexpr unsigned kHttp11 = 11;
 
 // What connections share. Only the I/O thread changes it.
 struct Context {
   void StopIfDrained() {
-    if (stopping && responses_under_way == 0) io.stop();
+    if (stopping && responses_under_way.empty()) io.stop();
   }
 
   HttpLimits limits;
   HttpServer::Handler handler;
-  int responses_under_way = 0;
+  std::set<std::shared_ptr<std::atomic<bool>>> responses_under_way;  // Whether each has been abandoned.
   bool stopping = false;
   asio::io_context io{1};
-  // At least two, so that one long prompt holds up no other.
-  asio::thread_pool workers{static_cast<size_t>(std::clamp(AvailableProcessors(), 2, 8))};
+  // In the order of Lane. Each has several threads, so that one long prompt or video holds up no other.
+  std::array<asio::thread_pool, 3> lanes = {asio::thread_pool(std::clamp(AvailableProcessors(), 2, 8)),
+                                            asio::thread_pool(std::clamp(AvailableProcessors(), 4, 16)),
+                                            asio::thread_pool(kDownloadThreads)};
 };
 
 // Reads a request, waits for its response and writes it, in turns. Its pending operations keep it alive.
@@ -62,7 +66,10 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
 
   void Post(Task task) override { asio::post(context_.io, std::move(task)); }
-  void Offload(Task task) override { asio::post(context_.workers, std::move(task)); }
+  void Offload(Lane lane, Task task) override {
+    asio::post(context_.lanes[static_cast<size_t>(lane)], std::move(task));
+  }
+  const std::atomic<bool>& abandoned() const override { return *abandoned_; }
 
   void Respond(int status, std::string body) override {
     http::response<http::empty_body> head = Head(status, "application/json");
@@ -201,7 +208,8 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   void BeginResponse() {
     ClearDeadline();
     under_way_ = true;
-    ++context_.responses_under_way;
+    *abandoned_ = context_.stopping;
+    context_.responses_under_way.insert(abandoned_);
   }
 
   void EndResponse() {
@@ -212,7 +220,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
 
   void LeaveResponse() {
     if (!std::exchange(under_way_, false)) return;
-    --context_.responses_under_way;
+    context_.responses_under_way.erase(abandoned_);
     context_.StopIfDrained();
   }
 
@@ -246,6 +254,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     ErrorCode ignored;
     ignored = socket_.close(ignored);
     deadline_.cancel();
+    *abandoned_ = true;
     if (on_disconnect_) std::exchange(on_disconnect_, nullptr)();
     LeaveResponse();
   }
@@ -265,6 +274,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   std::string unsent_;
   std::string sending_;
   Task on_disconnect_;
+  const std::shared_ptr<std::atomic<bool>> abandoned_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 class BeastServer final : public HttpServer {
@@ -307,11 +317,12 @@ class BeastServer final : public HttpServer {
       timer_.expires_after(kStopGrace);
       timer_.async_wait([this](ErrorCode) { context_.io.stop(); });
       context_.stopping = true;
+      for (const auto& abandoned : context_.responses_under_way) *abandoned = true;
       context_.StopIfDrained();
     });
     thread_.join();
-    context_.workers.stop();
-    context_.workers.join();
+    for (asio::thread_pool& lane : context_.lanes) lane.stop();
+    for (asio::thread_pool& lane : context_.lanes) lane.join();
   }
 
  private:

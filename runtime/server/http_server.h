@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <functional>
@@ -14,7 +15,7 @@ namespace vlmc {
 
 struct HttpLimits {
   uint32_t header_bytes = 16 << 10;
-  uint64_t body_bytes = 16 << 20;
+  uint64_t body_bytes = 128 << 20;
   size_t unsent_bytes = 64 << 20;  // Of a stream whose client reads too slowly.
   // Each of these may take this long: a header with the idle time before it, a body, and a write.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
@@ -27,8 +28,11 @@ struct HttpRequest {
   std::string body;
 };
 
-// The way back to one client. Post and Offload are thread-safe; the rest is for the I/O thread, until the response has
-// ended. Sending to a client that has gone does nothing.
+// Each has threads of its own, so that slow work holds up none of a quicker kind.
+enum class Lane : uint8_t { kText, kPixels, kDownloads };
+
+// The way back to one client. Post, Offload and `abandoned` are thread-safe; the rest is for the I/O thread, until the
+// response has ended. Sending to a client that has gone does nothing.
 class HttpExchange {
  public:
   using Task = absl::AnyInvocable<void()>;
@@ -38,7 +42,9 @@ class HttpExchange {
   // Runs the task on the I/O thread, after those posted earlier.
   virtual void Post(Task task) = 0;
   // Runs the task on a worker, where it may be slow.
-  virtual void Offload(Task task) = 0;
+  virtual void Offload(Lane lane, Task task) = 0;
+  // Set once the client has gone or the server is stopping.
+  virtual const std::atomic<bool>& abandoned() const = 0;
 
   // A whole JSON response.
   virtual void Respond(int status, std::string body) = 0;

@@ -5,8 +5,35 @@
 #include <limits>
 
 namespace vlmc {
+namespace {
+
+size_t BytesOutsideDataUrls(std::string_view text) {
+  constexpr std::string_view kStart = "\"data:";
+  size_t bytes = text.size();
+  for (size_t at = text.find(kStart); at != std::string_view::npos;) {
+    const size_t end = std::min(text.find('"', at + 1), text.size());
+    bytes -= end - at;
+    at = text.find(kStart, end);
+  }
+  return bytes;
+}
+
+// Clients write whole numbers as 2.0 and 1e6 too.
+template <typename T>
+absl::Status ReadWholeNumber(const Json& value, double most, std::string_view wanted, T& out) {
+  const double number = value.is_number() ? value.get<double>() : std::nan("");
+  if (number != std::trunc(number) || std::abs(number) > most) return Mismatch(wanted, value);
+  out = static_cast<T>(number);
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::StatusOr<Json> ParseBody(std::string_view text) {
+  if (text.size() > kMaxBodyTextBytes && BytesOutsideDataUrls(text) > kMaxBodyTextBytes) {
+    return absl::OutOfRangeError(
+        absl::StrCat("the body is over ", kMaxBodyTextBytes, " bytes, not counting data: URLs"));
+  }
   absl::StatusOr<Json> body = ParseJson(text, kBodyLimits);
   RETURN_IF_ERROR(InContext("the body", body.status()));
   if (!body->is_object()) return InContext("the body", Mismatch("an object", *body));
@@ -25,12 +52,11 @@ absl::Status ReadValue(const Json& value, bool& out) {
 }
 
 absl::Status ReadValue(const Json& value, int32_t& out) {
-  const double number = value.is_number() ? value.get<double>() : std::nan("");
-  if (number != std::trunc(number) || std::abs(number) > std::numeric_limits<int32_t>::max()) {
-    return Mismatch("a 32-bit integer", value);
-  }
-  out = static_cast<int32_t>(number);
-  return absl::OkStatus();
+  return ReadWholeNumber(value, std::numeric_limits<int32_t>::max(), "a 32-bit integer", out);
+}
+
+absl::Status ReadValue(const Json& value, int64_t& out) {
+  return ReadWholeNumber(value, 0x1p53, "an integer of up to 53 bits", out);
 }
 
 absl::Status ReadValue(const Json& value, uint64_t& out) {
@@ -44,6 +70,12 @@ absl::Status ReadValue(const Json& value, float& out) {
     return Mismatch("a 32-bit number", value);
   }
   out = value.get<float>();
+  return absl::OkStatus();
+}
+
+absl::Status ReadValue(const Json& value, double& out) {
+  if (!value.is_number()) return Mismatch("a number", value);
+  out = value.get<double>();
   return absl::OkStatus();
 }
 

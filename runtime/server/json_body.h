@@ -16,6 +16,8 @@ namespace vlmc {
 
 // Handlers and templates look keys up one by one, so a body's shape has limits.
 inline constexpr JsonLimits kBodyLimits = {.depth = 64, .object_keys = 4096, .parts = 1 << 16};
+// Not counting data: URLs, which cost far less than other text to read.
+inline constexpr size_t kMaxBodyTextBytes = 16 << 20;
 
 // Parses a request's body, which must be an object.
 absl::StatusOr<Json> ParseBody(std::string_view text);
@@ -26,8 +28,10 @@ absl::Status Mismatch(std::string_view wanted, const Json& value);
 // Each refuses a value of another type, or one that does not fit.
 absl::Status ReadValue(const Json& value, bool& out);
 absl::Status ReadValue(const Json& value, int32_t& out);
+absl::Status ReadValue(const Json& value, int64_t& out);
 absl::Status ReadValue(const Json& value, uint64_t& out);  // Takes a negative integer's bits.
 absl::Status ReadValue(const Json& value, float& out);
+absl::Status ReadValue(const Json& value, double& out);
 absl::Status ReadValue(const Json& value, std::string& out);
 
 template <typename T>

@@ -34,12 +34,24 @@ Json NameOf(FinishReason reason) {
   return reason == FinishReason::kStop ? "stop" : "length";
 }
 
+Json Describe(ImageSize size) { return {{"width", size.width}, {"height", size.height}}; }
+
+Json Describe(const MediaReport& report) {
+  Json entry = {{"type", report.frames > 0 ? "video" : "image"},
+                {"original_size", Describe(report.size.original)},
+                {"processed_size", Describe(report.size.processed)},
+                {"tokens", report.size.tokens}};
+  if (report.frames > 0) entry["frames"] = report.frames;
+  return entry;
+}
+
 }  // namespace
 
 ReplyWriter::ReplyWriter(const ApiCall& call, const ServedModel& model)
     : format_(call.format),
       tokenizer_(model.prompter->tokenizer()),
       head_(Head(call.format, model.names.front())),
+      media_(call.media),
       choices_(call.requests.size()),
       unfinished_(call.requests.size()),
       prompt_tokens_(call.prompt_tokens) {}
@@ -56,7 +68,7 @@ std::optional<std::string> ReplyWriter::Add(Output output) {
   return WriteJson(Envelope(Json::array({TakeChoice(index)}), format_.include_usage && format_.continuous_usage));
 }
 
-std::string ReplyWriter::UsageChunk() const { return WriteJson(Envelope(Json::array(), /*with_usage=*/true)); }
+std::string ReplyWriter::UsageChunk() { return WriteJson(Envelope(Json::array(), /*with_usage=*/true)); }
 
 std::string ReplyWriter::Body() {
   Json choices = Json::array();
@@ -64,7 +76,12 @@ std::string ReplyWriter::Body() {
   return WriteJson(Envelope(std::move(choices), /*with_usage=*/true));
 }
 
-Json ReplyWriter::Envelope(Json choices, bool with_usage) const {
+std::string ReplyWriter::Summary() const {
+  return absl::StrCat(head_.at("id").get_ref<const std::string&>(), ": ", prompt_tokens_, " tokens in, ",
+                      completion_tokens_, " out");
+}
+
+Json ReplyWriter::Envelope(Json choices, bool with_usage) {
   // Usage goes first, since adding a key can copy the values before it.
   Json envelope = head_;
   if (with_usage) {
@@ -72,6 +89,7 @@ Json ReplyWriter::Envelope(Json choices, bool with_usage) const {
                          {"completion_tokens", completion_tokens_},
                          {"total_tokens", prompt_tokens_ + completion_tokens_}};
   }
+  for (const MediaReport& report : std::exchange(media_, {})) envelope["media"].push_back(Describe(report));
   envelope["choices"] = std::move(choices);
   return envelope;
 }

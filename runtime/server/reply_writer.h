@@ -22,9 +22,11 @@ class ReplyWriter {
   // Takes an output that is not an error. In a stream, returns its chunk if it has anything to say.
   std::optional<std::string> Add(Output output);
   // The chunk that follows a stream's choices when usage was asked for.
-  std::string UsageChunk() const;
+  std::string UsageChunk();
   // The whole answer to a call that does not stream.
   std::string Body();
+  // Its id and token counts, for the log.
+  std::string Summary() const;
 
  private:
   struct Choice {
@@ -33,7 +35,7 @@ class ReplyWriter {
     int64_t text_offset = 0;  // Characters in the tokens written.
   };
 
-  Json Envelope(Json choices, bool with_usage) const;
+  Json Envelope(Json choices, bool with_usage);
   Json TakeChoice(int index);
   Json ChatLogprobs(std::span<const Output> outputs) const;
   Json CompletionLogprobs(Choice& choice) const;
@@ -42,7 +44,8 @@ class ReplyWriter {
 
   ReplyFormat format_;
   const Tokenizer* tokenizer_;
-  Json head_;  // What every chunk starts with.
+  Json head_;                       // What every chunk starts with.
+  std::vector<MediaReport> media_;  // Until it has been written.
   std::vector<Choice> choices_;
   size_t unfinished_;
   int64_t prompt_tokens_;

@@ -1,3 +1,4 @@
+#include "runtime/server/json_body.h"
 #include "tests/server/test_server.h"
 
 namespace vlmc {
@@ -152,8 +153,12 @@ TEST(Api, NamesTheBadFieldOfAChat) {
            {"messages", R"([{"role": "user", "content": ""}])", "messages: must have at least one token"},
            {"messages", R"([{"role": "tool", "content": "a"}])", "not \"tool\"", "messages[0].role"},
            {"messages", R"([{"role": "user"}])", "a string or an array", "messages[0].content"},
-           {"messages", R"([{"role": "user", "content": [{"type": "image_url"}]}])", "no other media",
+           {"messages", R"([{"role": "user", "content": [{"type": "input_audio"}]}])", "text, image_url or video_url",
             "messages[0].content[0].type"},
+           {"messages", R"([{"role": "user", "content": [{"type": "image_url", "image_url": "data:"}]}])",
+            "this model reads text alone", "messages[0].content[0].image_url"},
+           {"mm_processor_kwargs", R"({"max_pixels": 1.5})", "max_pixels: must be an integer"},
+           {"mm_processor_kwargs", R"({"do_resize": false})", "do_resize: this server does not support"},
            {"messages", R"([{"role": "assistant", "tool_calls": [{}]}])", "not supported", "messages[0].tool_calls"},
            {"max_completion_tokens", "64", "max_completion_tokens: this model's maximum context length"},
            {"top_logprobs", "2", "needs `logprobs`"},
@@ -185,6 +190,13 @@ TEST(Api, RefusesBodiesThatAreNotJsonOrTooCostly) {
   }
   ExpectRefusal(server.Complete(keys), nullptr, "over 4096 keys");
   ExpectRefusal(server.Complete(objects), nullptr, "over 65536 keys, objects and arrays");
+}
+
+TEST(Api, OnlyDataUrlsMayMakeABodyLarge) {
+  const TestServer server;
+  const std::string filler(kMaxBodyTextBytes, 'a');
+  EXPECT_EQ(server.Complete(R"({"prompt": "a", "user": ")" + filler + R"("})").status, 413);
+  EXPECT_EQ(server.Complete(R"({"prompt": "a", "user": "data:)" + filler + R"("})").status, 200);
 }
 
 }  // namespace

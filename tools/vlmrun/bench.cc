@@ -19,13 +19,6 @@ constexpr int kPrefillRuns = 5;
 constexpr int kWarmUpInput = 16;
 constexpr int kWarmUpOutput = 4;
 
-double Milliseconds(Clock::duration time) { return std::chrono::duration<double, std::milli>(time).count(); }
-
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 class Benchmark {
  public:
   Benchmark(Engine& engine, const BenchOptions& options) : engine_(engine), options_(options) {}
@@ -105,6 +98,11 @@ class Benchmark {
 };
 
 }  // namespace
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
 
 absl::Status Bench(const LoadedModel& model, const BenchOptions& options, Clock::time_point started) {
   const double load_ms = Milliseconds(Clock::now() - started);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "runtime/engine/loaded_model.h"
@@ -12,8 +14,12 @@ struct BenchOptions {
   int output_len = 128;
   int batch_size = 1;
   float temperature = 0;
+  ImageSize image_size;  // If not empty, the vision tower is timed instead.
+  std::optional<int> frames;
   bool json = false;
 };
+
+double Median(std::vector<double> values);
 
 // Times the engine on random prompts and prints medians of wall time. `started` is when loading began.
 absl::Status Bench(const LoadedModel& model, const BenchOptions& options,

@@ -1,11 +1,15 @@
 #include "tools/vlmrun/flags.h"
 
+#include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "plan/limits.h"
+#include "runtime/server/media_parts.h"
 #include "tools/exit_code.h"
 
 namespace vlmc {
@@ -28,6 +32,43 @@ CLI::Validator Between(double least, double most) {
 // CLI11 would leave an optional empty for empty text, and vlmrun would then serve.
 CLI::Option* AddText(CLI::App& app, const char* name, std::optional<std::string>& value, const char* description) {
   return app.add_option_function<std::string>(name, [&value](const std::string& text) { value = text; }, description);
+}
+
+ImageSize ParseImageSize(const std::string& text) {
+  const std::pair<std::string_view, std::string_view> sides = absl::StrSplit(text, absl::MaxSplits('x', 1));
+  ImageSize size;
+  if (absl::SimpleAtoi(sides.first, &size.width) && absl::SimpleAtoi(sides.second, &size.height) &&
+      std::min(size.width, size.height) > 0) {
+    return size;
+  }
+  throw CLI::ValidationError("--image-size", "must be a width and a height, such as 1008x756, not " + text);
+}
+
+VisualOptions ParseProcessorKwargs(const std::string& text) {
+  absl::StatusOr<Json> kwargs = ParseJson(text);
+  const absl::StatusOr<VisualOptions> options =
+      kwargs.ok() ? ReadProcessorKwargs(*std::move(kwargs), {}) : kwargs.status();
+  if (!options.ok()) throw CLI::ValidationError("--mm-processor-kwargs", std::string(options.status().message()));
+  return *options;
+}
+
+void AddMediaFlags(CLI::App& app, Flags& flags) {
+  app.option_defaults()->group("Images and videos");
+  const auto add_file = [&](const char* name, Media::Kind kind, const char* description) {
+    const auto add = [&flags, kind](const std::string& path) { flags.media.push_back({.path = path, .kind = kind}); };
+    app.add_option_function<std::string>(name, add, description)->type_name("FILE")->trigger_on_parse();
+  };
+  add_file("--image", Media::Kind::kImage, "Show this before the prompt or the first turn; may be repeated");
+  add_file("--video", Media::Kind::kVideoFile, "The same for a video, which needs FFmpeg");
+  app.add_option_function<std::string>(
+         "--mm-processor-kwargs",
+         [&flags](const std::string& text) { flags.visual_options = ParseProcessorKwargs(text); },
+         "Defaults for min_pixels, max_pixels, total_pixels, fps and max_frames")
+      ->type_name("JSON");
+  app.add_option("--allowed-media-domains", flags.media_policy.allowed_domains,
+                 "Fetch URLs from these hosts alone, even private ones (default: any public host)");
+  app.add_option("--allowed-local-media-path", flags.media_policy.allowed_local_path,
+                 "Folder that file: URLs may point into (default: none)");
 }
 
 void AddLoadFlags(CLI::App& app, LoadOptions& load) {
@@ -83,6 +124,15 @@ void AddOtherModes(CLI::App& app, Flags& flags) {
   app.add_option("--input-len", options.input_len, "Tokens in each prompt")->check(AtLeast(1))->needs(bench);
   app.add_option("--output-len", options.output_len, "Tokens to generate")->check(AtLeast(2))->needs(bench);
   app.add_option("--batch-size", options.batch_size, "Sequences that decode together")->check(AtLeast(1))->needs(bench);
+  CLI::Option* image_size =
+      app.add_option_function<std::string>(
+             "--image-size", [&options](const std::string& text) { options.image_size = ParseImageSize(text); },
+             "Time the vision tower instead, on an image of this size")
+          ->type_name("WxH")
+          ->needs(bench);
+  app.add_option("--frames", options.frames, "On a video of this many such frames")
+      ->check(AtLeast(1))
+      ->needs(image_size);
   app.add_flag("--json", options.json, "Print one JSON object")->needs(bench);
 }
 
@@ -106,10 +156,13 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   app.add_option("plan", flags.plan, "The file from `vlmc compile`")->required();
   AddServingFlags(app, flags);
   AddLoadFlags(app, flags.load);
+  AddMediaFlags(app, flags);
   AddOtherModes(app, flags);
   try {
     app.parse(Arguments(app, argc, argv));
     if (!flags.prompt && !flags.prompt_file && !flags.chat) {
+      if (!flags.media.empty())
+        throw CLI::ValidationError("--image and --video need --prompt, --prompt-file or --chat");
       if (flags.reply.max_tokens || flags.reply.seed || (flags.reply.temperature && !flags.bench)) {
         throw CLI::ValidationError("--max-tokens, --temperature and --seed need --prompt, --prompt-file or --chat");
       }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/engine/loaded_model.h"
+#include "runtime/sources/media_source.h"
 #include "tools/vlmrun/bench.h"
 #include "tools/vlmrun/terminal.h"
 
@@ -25,6 +26,8 @@ struct Flags {
   bool check = false;
   bool bench = false;
 
+  std::vector<MediaFile> media;  // In the order given.
+  VisualOptions visual_options;
   ReplyOptions reply;
   BenchOptions bench_options;
 
@@ -32,6 +35,7 @@ struct Flags {
   uint16_t port = 8000;
   std::string api_key;
   std::vector<std::string> served_model_names;
+  MediaPolicy media_policy;
 };
 
 // Returns the exit code instead if there is nothing more to do: after --help, --version or bad usage.

@@ -6,6 +6,7 @@
 #include "support/status.h"
 #include "tools/exit_code.h"
 #include "tools/vlmrun/flags.h"
+#include "tools/vlmrun/tower_bench.h"
 
 namespace vlmc {
 namespace {
@@ -18,11 +19,22 @@ absl::Status Check(const LoadedModel& model) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<LoadedModel> Load(const Flags& flags) {
+  ASSIGN_OR_RETURN(LoadedModel model, LoadModel(flags.plan, flags.load));
+  RETURN_IF_ERROR(InContext("--mm-processor-kwargs", model.prompter.CheckOptions(flags.visual_options)));
+  return model;
+}
+
 absl::Status LoadAndServe(const Flags& flags) {
+  RETURN_IF_ERROR(CheckMediaPolicy(flags.media_policy));
   // A busy port should fail before the slow part.
   ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> server, HttpServer::Listen(flags.host, flags.port));
-  ASSIGN_OR_RETURN(const LoadedModel model, LoadModel(flags.plan, flags.load));
-  ServedModel served = {.names = flags.served_model_names, .prompter = &model.prompter, .engine = model.engine.get()};
+  ASSIGN_OR_RETURN(const LoadedModel model, Load(flags));
+  ServedModel served = {.names = flags.served_model_names,
+                        .prompter = &model.prompter,
+                        .engine = model.engine.get(),
+                        .media_policy = flags.media_policy,
+                        .visual_options = flags.visual_options};
   if (served.names.empty()) served.names = {model.plan->program().text()->name()->str()};
   return Serve(*server, served, flags.api_key);
 }
@@ -33,11 +45,13 @@ absl::Status Run(Flags flags) {
   if (flags.prompt_file) {
     ASSIGN_OR_RETURN(flags.prompt, ReadPrompt(*flags.prompt_file));
   }
+  ASSIGN_OR_RETURN(const std::vector<Media> media, ReadMedia(flags.media, flags.visual_options));
   // The KV cache need not hold more sequences than will run.
   flags.load.max_sequences = flags.bench_options.batch_size;
-  ASSIGN_OR_RETURN(const LoadedModel model, LoadModel(flags.plan, flags.load));
-  if (flags.prompt) return AnswerPrompt(model, *flags.prompt, flags.reply);
-  if (flags.chat) return Chat(model, flags.reply);
+  ASSIGN_OR_RETURN(const LoadedModel model, Load(flags));
+  if (flags.prompt) return AnswerPrompt(model, *flags.prompt, media, flags.reply);
+  if (flags.chat) return Chat(model, media, flags.reply);
+  if (flags.bench_options.image_size.pixels() > 0) return BenchTower(model, flags.bench_options, flags.visual_options);
   if (flags.bench) return Bench(model, flags.bench_options, started);
   return Check(model);
 }

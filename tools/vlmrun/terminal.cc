@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "runtime/tokenizer/utf8.h"
 #include "support/file.h"
+#include "support/log.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -25,8 +26,10 @@ absl::StatusOr<std::string> StreamReply(const LoadedModel& model, Request reques
   request.sampling = model.prompter.sampling_defaults();
   request.sampling.temperature = options.temperature.value_or(request.sampling.temperature);
   request.sampling.seed = options.seed;
+  std::vector<Request> requests;  // A braced list would keep a copy of the request, and so its pixels.
+  requests.push_back(std::move(request));
   std::string reply;
-  RETURN_IF_ERROR(model.engine->Generate({std::move(request)}, [&](const Output& output) {
+  RETURN_IF_ERROR(model.engine->Generate(std::move(requests), [&](const Output& output) {
     reply += output.text;
     std::cout << output.text << std::flush;
   }));
@@ -34,12 +37,30 @@ absl::StatusOr<std::string> StreamReply(const LoadedModel& model, Request reques
   return reply;
 }
 
+void LogSizes(std::span<const Media> media, std::span<const MediaReport> reports) {
+  for (size_t index = 0; index < media.size(); ++index) {
+    const auto& [size, frames] = reports[index];
+    Log(media[index].name, ": ", size.original.width, " x ", size.original.height, ", seen ",
+        frames > 0 ? absl::StrCat("as ", frames, " frames ") : "", "at ", size.processed.width, " x ",
+        size.processed.height, " in ", size.tokens, " tokens");
+  }
+}
+
 // Appends the user's turn and the model's to `messages`.
-absl::Status TakeTurn(const LoadedModel& model, Json& messages, const std::string& text, const ReplyOptions& options) {
-  messages.push_back({{"role", "user"}, {"content", text}});
-  ASSIGN_OR_RETURN(std::vector<int32_t> prompt, model.prompter.EncodeChat({{"messages", messages}}));
-  ASSIGN_OR_RETURN(const std::string reply,
-                   StreamReply(model, {.prompt = std::move(prompt), .starts_text = true}, options));
+absl::Status TakeTurn(const LoadedModel& model, Json& messages, const std::string& text,
+                      const std::vector<Media>& media, const ReplyOptions& options) {
+  const bool is_first = messages.empty();
+  Json parts = Json::array();
+  if (is_first) {
+    for (const Media& item : media) parts.push_back({{"type", item.kind == Media::Kind::kImage ? "image" : "video"}});
+  }
+  parts.push_back({{"type", "text"}, {"text", text}});
+  messages.push_back({{"role", "user"}, {"content", std::move(parts)}});
+  StageTimes times;
+  ASSIGN_OR_RETURN(Prompt prompt, model.prompter.EncodeChat({{"messages", messages}}, media, times));
+  if (is_first) LogSizes(media, prompt.media);
+  Request request = {.prompt = std::move(prompt.tokens), .visuals = std::move(prompt.visuals), .starts_text = true};
+  ASSIGN_OR_RETURN(const std::string reply, StreamReply(model, std::move(request), options));
   messages.push_back({{"role", "assistant"}, {"content", reply}});
   return absl::OkStatus();
 }
@@ -52,16 +73,26 @@ absl::StatusOr<std::string> ReadPrompt(const std::string& path) {
   return AsTyped(text);
 }
 
-absl::Status AnswerPrompt(const LoadedModel& model, const std::string& prompt, const ReplyOptions& options) {
-  if (!absl::IsNotFound(model.prompter.chat_status())) {
+absl::StatusOr<std::vector<Media>> ReadMedia(std::span<const MediaFile> files, const VisualOptions& options) {
+  std::vector<Media> media;
+  for (const MediaFile& file : files) {
+    media.push_back({.name = file.path, .kind = file.kind, .options = options});
+    ASSIGN_OR_RETURN(media.back().files.emplace_back(), ReadFile(file.path));
+  }
+  return media;
+}
+
+absl::Status AnswerPrompt(const LoadedModel& model, const std::string& prompt, const std::vector<Media>& media,
+                          const ReplyOptions& options) {
+  if (!media.empty() || !absl::IsNotFound(model.prompter.chat_status())) {
     Json messages = Json::array();
-    return TakeTurn(model, messages, prompt, options);
+    return TakeTurn(model, messages, prompt, media, options);
   }
   ASSIGN_OR_RETURN(std::vector<int32_t> tokens, model.prompter.EncodeText(prompt));
   return StreamReply(model, {.prompt = std::move(tokens)}, options).status();
 }
 
-absl::Status Chat(const LoadedModel& model, const ReplyOptions& options) {
+absl::Status Chat(const LoadedModel& model, const std::vector<Media>& media, const ReplyOptions& options) {
   RETURN_IF_ERROR(InContext("--chat", model.prompter.chat_status()));
   Json messages = Json::array();
   while (true) {
@@ -69,7 +100,7 @@ absl::Status Chat(const LoadedModel& model, const ReplyOptions& options) {
     std::string line;
     if (!std::getline(std::cin, line)) return absl::OkStatus();
     line = AsTyped(absl::StripSuffix(line, "\r"));
-    if (!line.empty()) RETURN_IF_ERROR(TakeTurn(model, messages, line, options));
+    if (!line.empty()) RETURN_IF_ERROR(TakeTurn(model, messages, line, media, options));
   }
 }
 

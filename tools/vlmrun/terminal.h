@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/engine/loaded_model.h"
@@ -15,12 +17,19 @@ struct ReplyOptions {
   std::optional<uint64_t> seed;
 };
 
+struct MediaFile {
+  std::string path;
+  Media::Kind kind;
+};
+
 absl::StatusOr<std::string> ReadPrompt(const std::string& path);
+absl::StatusOr<std::vector<Media>> ReadMedia(std::span<const MediaFile> files, const VisualOptions& options);
 
-// Streams the answer to stdout. The prompt goes through the chat template if the model has one.
-absl::Status AnswerPrompt(const LoadedModel& model, const std::string& prompt, const ReplyOptions& options);
+// Streams the answer to stdout. The prompt goes through the chat template if the model has one, after `media`.
+absl::Status AnswerPrompt(const LoadedModel& model, const std::string& prompt, const std::vector<Media>& media,
+                          const ReplyOptions& options);
 
-// Answers each line of stdin as the next turn of one conversation.
-absl::Status Chat(const LoadedModel& model, const ReplyOptions& options);
+// Answers each line of stdin as the next turn of one conversation. The first begins with `media`.
+absl::Status Chat(const LoadedModel& model, const std::vector<Media>& media, const ReplyOptions& options);
 
 }  // namespace vlmc
