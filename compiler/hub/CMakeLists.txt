@@ -1,1 +1,1 @@
-vlmc_library(vlmc_hub vlmc_checkpoint CURL::libcurl OpenSSL::Crypto)
+vlmc_library(vlmc_hub vlmc_checkpoint vlmc_curl OpenSSL::Crypto)

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "support/curl/handle.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -20,15 +21,9 @@ struct Transfer {
   absl::Status failure;
 };
 
-int StatusOf(CURL* curl) {
-  long status = 0;
-  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &status);
-  return static_cast<int>(status);
-}
-
 size_t Receive(const char* data, size_t /*one*/, size_t size, void* context) {
   Transfer& transfer = *static_cast<Transfer*>(context);
-  const int status = StatusOf(transfer.curl);
+  const int status = HttpStatusOf(transfer.curl);
   if (status / 100 != 2) return size;
   const int64_t start = status == 206 ? transfer.request->first_byte : 0;
   transfer.failure = transfer.request->sink(start + transfer.received, {data, size});
@@ -48,24 +43,17 @@ absl::Status TransportError(CURLcode code, std::string_view detail) {
 // One exchange. Sets `url` to where a redirect points, or clears it.
 absl::StatusOr<HttpResponse> Exchange(const HubSettings& settings, const HttpRequest& request, std::string& url) {
   std::array<char, CURL_ERROR_SIZE> detail{};
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), &curl_easy_cleanup);
+  ASSIGN_OR_RETURN(const CurlHandle handle, NewCurlHandle());
   CURL* curl = handle.get();
-  if (curl == nullptr) return absl::InternalError("cannot start libcurl");
   Transfer transfer{.curl = curl, .request = &request};
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "vlmc/" VLMC_VERSION);
   curl_easy_setopt(curl, CURLOPT_NOBODY, request.head ? 1L : 0L);
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, long{request.timeout_seconds});
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, long{request.timeout_seconds});
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 1L << 20);
   curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail.data());
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Receive);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  if (!settings.ca_file.empty()) curl_easy_setopt(curl, CURLOPT_CAINFO, settings.ca_file.c_str());
-  if (!settings.ca_folder.empty()) curl_easy_setopt(curl, CURLOPT_CAPATH, settings.ca_folder.c_str());
   if (request.first_byte > 0) curl_easy_setopt(curl, CURLOPT_RANGE, absl::StrCat(request.first_byte, "-").c_str());
   if (!settings.token.empty() && url.starts_with(settings.endpoint + "/")) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
@@ -76,7 +64,7 @@ absl::StatusOr<HttpResponse> Exchange(const HubSettings& settings, const HttpReq
   RETURN_IF_ERROR(transfer.failure);
   if (code != CURLE_OK) return TransportError(code, detail[0] != '\0' ? detail.data() : curl_easy_strerror(code));
 
-  HttpResponse response{.status = StatusOf(curl)};
+  HttpResponse response{.status = HttpStatusOf(curl)};
   for (curl_header* header = nullptr; (header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header)) != nullptr;) {
     response.headers[absl::AsciiStrToLower(header->name)] = header->value;
   }
@@ -94,7 +82,6 @@ std::string HttpResponse::Header(const std::string& name) const {
 }
 
 absl::StatusOr<HttpResponse> SendHttp(const HubSettings& settings, const HttpRequest& request) {
-  [[maybe_unused]] static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
   std::string url = request.url;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     ASSIGN_OR_RETURN(HttpResponse response, Exchange(settings, request, url));

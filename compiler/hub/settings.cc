@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 #include <initializer_list>
-#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "support/environment.h"
 #include "support/file.h"
 #include "support/status.h"
 
@@ -15,15 +14,6 @@ namespace vlmc {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The first of these variables that is set and not empty.
-std::optional<std::string> Variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
-  }
-  return std::nullopt;
-}
 
 fs::path PathVariable(std::initializer_list<const char*> names, const fs::path& otherwise) {
   const std::string value = Variable(names).value_or(otherwise);
@@ -36,16 +26,6 @@ int TimeoutVariable(const char* name) {
   int64_t seconds = 0;
   if (!absl::SimpleAtoi(Variable({name}).value_or(""), &seconds) || seconds <= 0) return kDefaultSeconds;
   return static_cast<int>(std::min(seconds, kMostSeconds));
-}
-
-// libcurl's own default names a file of the build environment, which a copied binary does not have.
-std::string SystemCaFile() {
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    std::error_code ignored;
-    if (fs::exists(path, ignored)) return path;
-  }
-  return "";
 }
 
 }  // namespace
@@ -72,8 +52,6 @@ absl::StatusOr<HubSettings> HubSettings::FromEnvironment() {
   settings.offline = offline == "1" || offline == "ON" || offline == "YES" || offline == "TRUE";
   settings.metadata_timeout_seconds = TimeoutVariable("HF_HUB_ETAG_TIMEOUT");
   settings.download_timeout_seconds = TimeoutVariable("HF_HUB_DOWNLOAD_TIMEOUT");
-  settings.ca_file = Variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or(SystemCaFile());
-  settings.ca_folder = Variable({"SSL_CERT_DIR"}).value_or("");
   return settings;
 }
 

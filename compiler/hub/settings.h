@@ -15,8 +15,6 @@ struct HubSettings {
   bool offline = false;
   int metadata_timeout_seconds = 0;
   int download_timeout_seconds = 0;  // For a transfer that stalls.
-  std::string ca_file;
-  std::string ca_folder;
 
   static absl::StatusOr<HubSettings> FromEnvironment();
 };

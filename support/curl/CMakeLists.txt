@@ -1,0 +1,1 @@
+vlmc_library(vlmc_curl vlmc_support CURL::libcurl)
