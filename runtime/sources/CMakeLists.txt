@@ -1,0 +1,1 @@
+vlmc_library(vlmc_sources vlmc_curl)
