@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -21,29 +22,50 @@ struct VideoLimits {
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
 };
 
+// What ReadVideoFrames needs to find frames and set them upright.
+struct VideoLayout {
+  // A place to start decoding.
+  struct Keyframe {
+    int frame;
+    double seek_time;
+  };
+
+  // The file's own time for the first frame. Unset if its times cannot tell frames apart, so that they are counted.
+  std::optional<double> start_time;
+  std::vector<Keyframe> keyframes;  // Ascending. Empty if the container cannot seek exactly.
+  // Applied in this order.
+  bool transpose = false;
+  bool flip_x = false;
+  bool flip_y = false;
+};
+
 struct VideoInfo {
   ImageSize size;                   // Upright.
   std::vector<double> frame_times;  // In seconds from the first frame, ascending. Never empty.
   double duration = 0;              // In seconds, up to the end of the last frame. Positive.
+  VideoLayout layout;
 
   int frame_count() const { return static_cast<int>(frame_times.size()); }
   // The mean, if the rate varies.
   double fps() const { return frame_count() / duration; }
 };
 
-// Both functions run FFmpeg's programs from PATH on the first video stream of an MP4, MOV, Matroska, WebM, AVI, MPEG-TS,
-// MPEG-PS, FLV, Ogg, WMV or GIF file. They block, and are thread-safe. The errors are FailedPrecondition if FFmpeg is
-// missing, Cancelled once `cancel` is set, DeadlineExceeded after the timeout, and InvalidArgument for a bad file.
+// Both functions run FFmpeg's programs from PATH on the first video stream of an MP4, MOV, Matroska, WebM, AVI,
+// MPEG-TS, MPEG-PS, FLV, Ogg, WMV or GIF file. They block, and are thread-safe. The errors are FailedPrecondition if
+// FFmpeg is missing, Cancelled once `cancel` is set, DeadlineExceeded after the timeout, and InvalidArgument for a bad
+// file.
 
-// Reads the container's packets, without decoding the video.
+// Reads the container's packets. FFmpeg may decode the first few to learn the size, if that is near the limit or below.
 absl::StatusOr<VideoInfo> ProbeVideo(Bytes file, const VideoLimits& limits = {},
                                      const std::atomic<bool>* cancel = nullptr);
 
 // Takes the frame that indices[position] names. An error ends the decoding and is returned.
 using FrameSink = std::function<absl::Status(int position, const Image& frame)>;
 
-// Hands `sink` one frame of `info.size` for each of `indices`, in order. They ascend, and may repeat. `info` is what
-// ProbeVideo gave for this file.
+// Hands `sink` one frame of `info.size` for each of `indices`, which ascend and may repeat. The calls come one at a
+// time, from any thread and in any order. `info` is what ProbeVideo gave for this file. As in a player, a damaged frame
+// is patched up or stood in for by its neighbour. In MP4, MOV, Matroska and WebM, long stretches between frames are
+// skipped.
 absl::Status ReadVideoFrames(Bytes file, const VideoInfo& info, std::span<const int> indices, const FrameSink& sink,
                              const VideoLimits& limits = {}, const std::atomic<bool>* cancel = nullptr);
 

@@ -1,0 +1,1 @@
+vlmc_library(vlmc_video vlmc_image)
