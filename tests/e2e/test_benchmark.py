@@ -7,6 +7,7 @@ import sys
 import benchmark
 import pytest
 import tokenizers
+from pictures import photo
 from processes import ms_and_peak_heap, output_of
 from random_checkpoint import write_tokenizer
 
@@ -25,6 +26,32 @@ def test_measures_each_kind_of_row(bin_dir, tmp_path):
     status, lines, table = run(bin_dir, tmp_path, *ids)
     assert (status, list(lines), list(tmp_path.iterdir())) == (0, ids, [])
     assert all(line["ms"] > 0 and line["peer_ms"] is None and name in table for name, line in lines.items())
+
+
+def test_measures_images_and_video_stage_by_stage(bin_dir, tmp_path):
+    ids = ["vision-7b", "first-token-7b-int4", "first-token-a4-150", "first-token-video"]
+    status, lines, table = run(bin_dir, tmp_path, *ids)
+    assert (status, list(lines)) == (0, ids)
+    assert lines.pop("vision-7b")["ms"] > 0
+    for line in lines.values():
+        assert list(line["stages_ms"]) == [
+            "parse",
+            "fetch",
+            "template",
+            "decode",
+            "resize",
+            "patches",
+            "tower",
+            "prefill",
+        ]
+    assert lines["first-token-7b-int4"]["prompt_tokens"] == (140 // 28) ** 2 + 48
+    assert table.count("tower") == 3
+
+
+def test_made_up_photographs_differ_and_are_as_dense_as_real_ones():
+    first, second = (photo((504, 504), seed) for seed in range(2))
+    assert first != second
+    assert 1.5 < 8 * len(first) / 504**2 < 3
 
 
 def test_a_failing_row_loses_no_other(bin_dir, tmp_path):
@@ -58,6 +85,19 @@ else:
     assert log.count("Running the peer") == 2
     assert "decode prefill --models 7B --weights int4-dequant --batches 64" in log
     assert "out of memory" in log
+
+
+def test_the_first_token_of_the_peer_is_a_sum(tmp_path, monkeypatch):
+    peer = tmp_path / "peer.py"
+    peer.write_text("""
+import json, sys
+for part, ms in ("prefill", 30), ("vision", 15):
+    if part in sys.argv:
+        print(json.dumps({part + "_ms": ms}))
+""")
+    monkeypatch.setattr(benchmark, "PEER", peer)
+    rows = [ROWS[name] for name in ("vision-7b", "first-token-7b-int4", "first-token-224")]
+    assert list(map(benchmark.Peer(rows, timeout=60).ms, rows)) == [15, 17 + 15 + 30, None]
 
 
 def test_a_process_that_hangs_is_ended():

@@ -13,17 +13,23 @@ import statistics
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from first_token import Visual, time_first_token
+from pictures import page
 from processes import Command, child, ms_and_peak_heap, ms_to_first_byte, output_of
-from random_checkpoint import write_awq_checkpoint, write_config
-from shapes import CONTEXT, PROMPT, SHAPES, Shape
+from random_checkpoint import write_awq_checkpoint, write_config, write_weightless_vision_checkpoint
+from shapes import CONTEXT, PROMPT, SHAPES, Shape, Tower
 
 HERE = Path(__file__).resolve().parent
 PEER = HERE / "torch_peer.py"
 TINY = Shape(128, 2, 2, 1, 256, 2048, tied=False)
+TINY_TOWER = Tower(width=160, blocks=2, heads=2, ffn=204)
+TINY_SCALE = 7  # Divides the sides of images.
+PHOTO = Visual((1008, 1008), runs=21)
+PEER_PREPROCESSING_MS = 17  # Recorded; torch_peer.py starts from pixel values.
 DECODE_STEPS = 64
 READY_RUNS = 3
 Result = dict[str, Any]
@@ -32,17 +38,25 @@ Result = dict[str, Any]
 @dataclass(frozen=True)
 class Row:
     id: str
-    kind: Literal["decode", "prefill", "ready", "compile"]
+    kind: Literal["decode", "prefill", "ready", "compile", "vision", "first-token"]
     model: str
     weights: str
-    target_ms: float
+    target_ms: float | None = None
     recorded_peer_ms: float | None = None
     peer_weights: tuple[str, ...] = ()  # The fastest of these modes of torch_peer.py counts.
     batch: int = 1
+    visual: Visual | None = None
+
+    @property
+    def peer_parts(self) -> tuple[str, ...]:
+        """The figures of torch_peer.py that add up to this row."""
+        return ("vision", "prefill") if self.kind == "first-token" else (self.kind,)
 
     @property
     def checkpoint(self) -> str:
         """Rows with the same checkpoint share its files."""
+        if self.visual:
+            return f"{self.model}-{self.weights}-vision"
         return f"{self.model}-{self.weights}" + ("-dummy" if self.kind in ("decode", "prefill") else "")
 
 
@@ -56,6 +70,12 @@ ROWS = [
     Row("decode-7b-int4-b64", "decode", "7B", "int4", 3.90, 6.27, ("int4", "int4-dequant"), batch=64),
     Row("prefill-7b-bf16", "prefill", "7B", "bf16", 27.5, 29.4, ("bf16",)),
     Row("prefill-7b-int4", "prefill", "7B", "int4", 29, 34.1, ("int4-dequant",)),
+    Row("vision-7b", "vision", "7B", "int4", 13, 16.4, ("int4-dequant",), visual=PHOTO),
+    Row("first-token-7b-int4", "first-token", "7B", "int4", 48, 68, ("int4-dequant",), visual=PHOTO),
+    Row("first-token-224", "first-token", "7B", "int4", visual=Visual((224, 224), runs=21)),
+    Row("first-token-a4-150", "first-token", "7B", "int4", visual=Visual((1240, 1754), page)),
+    Row("first-token-a4-300", "first-token", "7B", "int4", visual=Visual((2480, 3508), page, runs=3)),
+    Row("first-token-video", "first-token", "7B", "int4", visual=Visual((1280, 720), frames=64, runs=3)),
     Row("ready-3b-int4", "ready", "3B", "int4", 1500),
     Row("compile-7b-int4", "compile", "7B", "int4", 20000),
 ]
@@ -82,13 +102,18 @@ class Ours:
 
     def prepare(self, row: Row) -> None:
         folder, shape = self.scratch / row.checkpoint, TINY if self.tiny else SHAPES[row.model]
-        if row.kind in ("decode", "prefill"):
-            write_config(folder, shape, awq=row.weights == "int4")
-            output_of([*self.compile_command(row), "--load-format", "dummy"], self.timeout)
+        if row.kind in ("ready", "compile"):
+            write_awq_checkpoint(folder, shape)
+            if row.kind == "ready":
+                output_of(self.compile_command(row), self.timeout)
             return
-        write_awq_checkpoint(folder, shape)
-        if row.kind == "ready":
-            output_of(self.compile_command(row), self.timeout)
+        if row.visual:
+            write_weightless_vision_checkpoint(
+                folder, shape, TINY_TOWER if self.tiny else Tower(), row.weights == "int4"
+            )
+        else:
+            write_config(folder, shape, awq=row.weights == "int4")
+        output_of([*self.compile_command(row), "--load-format", "dummy"], self.timeout)
 
     def measure(self, row: Row) -> Result:
         vlmrun: Command = [self.bin_dir / "vlmrun", self.plan(row)]
@@ -101,9 +126,18 @@ class Ours:
             command = [*vlmrun, "--prompt", "Why is the sky blue?", "--max-tokens", "1"]
             runs = [round(ms_to_first_byte(command, self.timeout)) for _ in range(READY_RUNS)]
             return {"ms": statistics.median(runs), "runs_ms": runs}
+        if row.visual:
+            width, height = (side // TINY_SCALE if self.tiny else side for side in row.visual.size)
+            if row.kind == "first-token":
+                return time_first_token(vlmrun, replace(row.visual, size=(width, height)), self.timeout)
+            return self.bench(row, ["--image-size", f"{width}x{height}"])
         inputs, outputs = (CONTEXT, DECODE_STEPS + 1) if row.kind == "decode" else (PROMPT, 2)
         sizes = ["--input-len", str(inputs), "--output-len", str(outputs), "--batch-size", str(row.batch)]
-        report = json.loads(output_of([*vlmrun, "--bench", "--json", *sizes], self.timeout))
+        return self.bench(row, sizes)
+
+    def bench(self, row: Row, flags: list[str]) -> Result:
+        command: Command = [self.bin_dir / "vlmrun", self.plan(row), "--bench", "--json", *flags]
+        report = json.loads(output_of(command, self.timeout))
         return {"ms": round(report[f"{row.kind}_ms"], 3), "device": report["device"]}
 
 
@@ -133,8 +167,13 @@ class Peer:
 
     def ms(self, row: Row) -> float | None:
         reports = [report for weights in row.peer_weights for report in self._run(row.model, weights)]
-        key = f"{row.kind}_ms"
-        return min((r[key] for r in reports if key in r and r.get("batch", 1) == row.batch), default=None)
+        total: float = PEER_PREPROCESSING_MS if row.kind == "first-token" else 0
+        for key in (f"{part}_ms" for part in row.peer_parts):
+            times = [r[key] for r in reports if key in r and r.get("batch", 1) == row.batch]
+            if not times:
+                return None
+            total += min(times)
+        return round(total, 3)
 
     def _run(self, model: str, weights: str) -> list[Result]:
         if (model, weights) not in self._reports:
@@ -142,7 +181,7 @@ class Peer:
             rows = [row for row in self._rows if row.model == model and weights in row.peer_weights]
             batches = [str(row.batch) for row in rows if row.kind == "decode"] or ["1"]
             flags = [
-                *sorted({row.kind for row in rows}),
+                *sorted({part for row in rows for part in row.peer_parts}),
                 "--models",
                 model,
                 "--weights",
@@ -185,6 +224,7 @@ def print_table(lines: list[Result]) -> None:
             notes.append("met" if line["ms"] <= line["target_ms"] else "missed")
         if line.get("heap_bytes"):
             notes.append(f"{line['heap_bytes'] / 1e9:.2f} GB of heap")
+        notes += [f"{stage} {ms}" for stage, ms in line.get("stages_ms", {}).items()]
         cells = "".join(f"{line.get(key) or '-':>11}" for key in columns.values())
         print(f"{line['id']:<20}{cells}  {', '.join(notes)}".rstrip())
 

@@ -17,13 +17,19 @@ Command = Sequence[str | Path]
 
 @contextmanager
 def child(
-    command: Command, timeout: float, variables: Mapping[str, str] | None = None
+    command: Command, timeout: float, variables: Mapping[str, str] | None = None, logs_to_stdout: bool = False
 ) -> Iterator[tuple[int, IO[bytes]]]:
     """Yields the process id and its stdout. On leaving, waits for it, and raises with its stderr if it failed."""
     environment = {**os.environ, **(variables or {})}
     with (
         tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment, process_group=0) as process,
+        subprocess.Popen(
+            command,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if logs_to_stdout else log,
+            env=environment,
+            process_group=0,
+        ) as process,
     ):
 
         def kill() -> None:

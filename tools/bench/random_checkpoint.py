@@ -1,4 +1,4 @@
-"""Writes text-only Qwen2 checkpoints of any shape, with random weights and a made-up tokenizer of the real size."""
+"""Writes Qwen2 checkpoints of any shape, with random weights and a made-up tokenizer of the real size."""
 
 import json
 import math
@@ -9,21 +9,50 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from shapes import Shape
+from shapes import Shape, Tower
 
 GROUP = 128
 SPARE_IDS = 300  # The logits are wider than the tokenizer, as in the real models.
-SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+MARKERS = {
+    "vision_start": "<|vision_start|>",
+    "vision_end": "<|vision_end|>",
+    "image": "<|image_pad|>",
+    "video": "<|video_pad|>",
+}
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", *MARKERS.values()]
 SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 TEMPLATE = (
-    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}<|im_start|>"
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
+    "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
+    "{{ part.text if part.type == 'text' else '<|vision_start|><|' ~ part.type ~ '_pad|><|vision_end|>' }}"
+    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}<|im_start|>"
 )
 POOL_VALUES = 1 << 21
 
 
-def write_config(folder: Path, shape: Shape, awq: bool) -> None:
+def vision_config(shape: Shape, tower: Tower) -> dict[str, object]:
+    """What makes a Qwen2 config that of Qwen2.5-VL, with the markers of write_tokenizer."""
+    first_special, pairs = shape.vocab - SPARE_IDS, shape.head_dim // 2
+    return {
+        "architectures": ["Qwen2_5_VLForConditionalGeneration"],
+        "model_type": "qwen2_5_vl",
+        "rope_scaling": {"type": "mrope", "mrope_section": [pairs // 4, pairs * 3 // 8, pairs * 3 // 8]},
+        **{f"{name}_token_id": first_special + SPECIAL_TOKENS.index(text) for name, text in MARKERS.items()},
+        "vision_config": {
+            "hidden_size": tower.width,
+            "depth": tower.blocks,
+            "num_heads": tower.heads,
+            "intermediate_size": tower.ffn,
+            "out_hidden_size": shape.hidden,
+            "fullatt_block_indexes": list(range(tower.blocks - 1, 0, -8))[::-1],
+            "tokens_per_second": 2,
+        },
+    }
+
+
+def write_config(folder: Path, shape: Shape, awq: bool, tower: Tower | None = None) -> None:
     config: dict[str, object] = {
         "architectures": ["Qwen2ForCausalLM"],
         "model_type": "qwen2",
@@ -47,7 +76,10 @@ def write_config(folder: Path, shape: Shape, awq: bool) -> None:
             "group_size": GROUP,
             "zero_point": True,
             "version": "gemm",
+            "modules_to_not_convert": ["visual"] if tower else None,
         }
+    if tower:
+        config |= vision_config(shape, tower)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
 
@@ -129,6 +161,12 @@ def write_awq_weights(folder: Path, shape: Shape) -> None:
                 piece = pools[kind][generator.integers(POOL_VALUES // 2) :][:left]
                 file.write(piece.data)
                 left -= len(piece)
+
+
+def write_weightless_vision_checkpoint(folder: Path, shape: Shape, tower: Tower, awq: bool) -> None:
+    """For --load-format dummy."""
+    write_config(folder, shape, awq, tower)
+    write_tokenizer(folder, shape.vocab - SPARE_IDS)
 
 
 def write_awq_checkpoint(folder: Path, shape: Shape) -> None:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 CONTEXT = 1024  # tokens already in the cache at a decode step
 IMAGE_GRID = 72  # patches a side: a 1008 x 1008 image, 1296 image tokens
-PROMPT = 1344  # that image and 48 text tokens
+TEXT_TOKENS = 48  # beside an image
+PROMPT = IMAGE_GRID**2 // 4 + TEXT_TOKENS  # 1344
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,16 @@ class Shape:
     @property
     def head_dim(self) -> int:
         return self.hidden // self.heads
+
+
+@dataclass(frozen=True)
+class Tower:
+    """Of Qwen2.5-VL. Every eighth block attends over the whole image."""
+
+    width: int = 1280
+    blocks: int = 32
+    heads: int = 16
+    ffn: int = 3420
 
 
 SHAPES = {
