@@ -3,6 +3,7 @@
 import ctypes
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def bin_dir() -> Path:
     return Path(os.environ.get("VLMC_BUILD_DIR", Path(__file__).parents[2] / "build")).resolve() / "bin"
+
+
+@pytest.fixture(scope="session")
+def photographs() -> Path:
+    """The pictures of Tk's demos, which come with Python. earth.gif, earthris.gif and ouster.png are photographs."""
+    return next(Path(sys.base_prefix).glob("lib/tk*/demos/images"))
 
 
 @pytest.fixture(scope="session")

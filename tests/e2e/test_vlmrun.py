@@ -10,6 +10,8 @@ import socket
 import subprocess
 
 import pytest
+from benchmark import TINY, TINY_TOWER
+from random_checkpoint import write_config
 from serving import serve
 
 QUESTION = "What is the capital of France?"
@@ -74,6 +76,10 @@ def test_version(vlmrun):
         ("a.plan --prompt x --chat", "excludes"),
         ("a.plan --json", "requires --bench"),
         ("a.plan --max-tokens 5", "need --prompt"),
+        ("a.plan --image a.png", "--image and --video need --prompt"),
+        ("a.plan --bench --image-size 1008", "must be a width and a height"),
+        ("a.plan --bench --frames 4", "requires --image-size"),
+        ("a.plan --mm-processor-kwargs {", "--mm-processor-kwargs: not valid JSON"),
         ("a.plan --port 70000", "--port"),
         ("a.plan --gpu_memory_utilization nan", "must be from 0 to 1"),
         ("a.plan --api-key ''", "--api-key: must not be empty"),
@@ -207,6 +213,21 @@ def test_bench(vlmrun, dummy_plan):
 def test_a_plan_without_a_tokenizer_takes_no_text(vlmrun, dummy_plan):
     assert "no tokenizer" in vlmrun(dummy_plan, "--prompt", "Hi", status=1).stderr
     assert "--chat: the model has no chat template" in vlmrun(dummy_plan, "--chat", status=1, input="").stderr
+
+
+def test_a_text_model_takes_no_image(vlmrun, dummy_plan):
+    for flags in ["--prompt", "Hi", "--image", __file__], ["--bench", "--image-size", "56x56"]:
+        assert "this model reads text alone" in vlmrun(dummy_plan, *flags, status=1).stderr
+
+
+def test_the_tower_is_timed_without_a_tokenizer(vlmrun, bin_dir, tmp_path):
+    write_config(tmp_path, TINY, awq=False, tower=TINY_TOWER)
+    flags = ["--target", "cpu", "--load-format", "dummy", "--max-pixels", str(112 * 112)]
+    subprocess.run([bin_dir / "vlmc", "compile", tmp_path, "-o", tmp_path / "plan", *flags], check=True)
+    for frames, tokens, jobs in ([], 16, 1), (["--frames", 6], 48, 3):
+        report = json.loads(vlmrun(tmp_path / "plan", "--bench", "--json", "--image-size", "112x112", *frames).stdout)
+        assert (report["visual_tokens"], report["vision_jobs"]) == (tokens, jobs)
+        assert report["vision_ms"] > 0
 
 
 def test_a_busy_port_fails_before_the_plan_is_read(vlmrun):
