@@ -23,11 +23,13 @@ SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", *MARKERS.values
 SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-TEMPLATE = (
-    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n"
+PARTS_TEMPLATE = (
     "{% if turn.content is string %}{{ turn.content }}{% else %}{% for part in turn.content %}"
     "{{ part.text if part.type == 'text' else '<|vision_start|><|' ~ part.type ~ '_pad|><|vision_end|>' }}"
-    "{% endfor %}{% endif %}<|im_end|>\n{% endfor %}<|im_start|>"
+    "{% endfor %}{% endif %}"
+)
+TEMPLATE = (
+    "{% for turn in messages %}<|im_start|>{{ turn.role }}\n" + PARTS_TEMPLATE + "<|im_end|>\n{% endfor %}<|im_start|>"
 )
 POOL_VALUES = 1 << 21
 
