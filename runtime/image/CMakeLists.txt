@@ -1,5 +1,3 @@
-pkg_check_modules(jpeg REQUIRED IMPORTED_TARGET libjpeg)
-pkg_check_modules(zlib REQUIRED IMPORTED_TARGET zlib)
 vlmc_library(vlmc_image vlmc_support hwy::hwy PkgConfig::jpeg PkgConfig::png PkgConfig::webp PkgConfig::zlib
              GIF::GIF)
 # On x86 this leaves SSE2, AVX2 and AVX-512 with VNNI. The resampler needs vectors of a fixed size.

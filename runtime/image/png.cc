@@ -18,24 +18,22 @@ constexpr size_t kSignatureBytes = 8;
 constexpr size_t kChunkFrameBytes = 12;  // A length and a type before the data, and a checksum after.
 
 struct Chunk {
-  std::string_view type;
-  std::string_view data;
+  Bytes whole;
 
-  // In the file, the data follows the type, and the checksum of both follows the data.
-  bool IsIntact() const {
-    const Bytes whole = AsBytes({type.data(), data.size() + 8});
-    return crc32(0, DataOf(whole), whole.size() - 4) == BigEndian(whole, whole.size() - 4, 4);
-  }
+  std::string_view type() const { return AsText(whole.subspan(4, 4)); }
+  Bytes data() const { return whole.subspan(8, whole.size() - kChunkFrameBytes); }
+  bool IsIntact() const { return crc32(0, DataOf(whole) + 4, whole.size() - 8) == BigEndian(whole.last(4), 0, 4); }
 };
 
 // Stops at the image's end, or at a chunk that is cut short.
 void ForEachChunk(Bytes file, absl::FunctionRef<void(const Chunk&)> visit) {
   for (Bytes rest = file.subspan(kSignatureBytes); rest.size() >= kChunkFrameBytes;) {
-    const size_t length = BigEndian(rest, 0, 4);
-    const Chunk chunk = {AsText(rest).substr(4, 4), AsText(rest).substr(8, length)};
-    if (chunk.type == "IEND" || kChunkFrameBytes + length > rest.size()) return;
+    const size_t bytes = kChunkFrameBytes + BigEndian(rest, 0, 4);
+    if (bytes > rest.size()) return;
+    const Chunk chunk = {rest.first(bytes)};
+    if (chunk.type() == "IEND") return;
     visit(chunk);
-    rest = rest.subspan(kChunkFrameBytes + length);
+    rest = rest.subspan(bytes);
   }
 }
 
@@ -51,9 +49,9 @@ bool DecodeIfPlain(Bytes file, png_structp png, png_infop info, Image& image) {
   stream.reserve(file.size());
   bool intact = true;
   ForEachChunk(file, [&](const Chunk& chunk) {
-    if (chunk.type != "IDAT") return;
+    if (chunk.type() != "IDAT") return;
     intact = intact && chunk.IsIntact();
-    stream += chunk.data;
+    stream += AsText(chunk.data());
   });
   return intact && DecodePlainPng(stream, png_get_channels(png, info), image);
 }
@@ -114,7 +112,7 @@ absl::StatusOr<Header> MeasurePng(Bytes file) {
   Header header = {BigEndian(file, kSignatureBytes + 8, 4), BigEndian(file, kSignatureBytes + 12, 4)};
   // eXIf may follow the pixels, where libpng would find it only after inflating them.
   ForEachChunk(file, [&](const Chunk& chunk) {
-    if (chunk.type == "eXIf") header.orientation = ExifOrientation(AsBytes(chunk.data));
+    if (chunk.type() == "eXIf") header.orientation = ExifOrientation(chunk.data());
   });
   return header;
 }
