@@ -21,10 +21,15 @@ struct AreaLimits {
 // allowed range, which may overshoot the other limit.
 ImageSize FitArea(ImageSize size, int64_t step, const AreaLimits& limits);
 
+// Scales up or down to as many squares of `step` a side as keep the shape, and to `squares` at most.
+ImageSize FillSquares(ImageSize size, int64_t step, int64_t squares);
+
 // Scales up, if need be, until the shorter side is `edge`.
 ImageSize LiftShortEdge(ImageSize size, int64_t edge);
 
-// Scales up or down until the longer side is `edge`, and makes the other even.
+inline constexpr int kMaxLongEdge = 4096;
+
+// Scales up or down until the longer side is `edge`, and makes the other even. Then shrinks to kMaxLongEdge.
 ImageSize FitLongEdge(ImageSize size, int edge);
 
 // Stretches to whole tiles.

@@ -7,7 +7,6 @@
 #include "runtime/vision/markers.h"
 #include "runtime/vision/pieces.h"
 #include "runtime/vision/slicing.h"
-#include "support/parallel.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -68,29 +67,12 @@ absl::Status CheckVisuals(std::span<const Markers::Found> found, std::span<const
       return Invalid("the chat template puts images and videos in another order than the request does");
     }
     const size_t frames = visual.video ? visual.video->indices.size() : 1;
-    if (visual.frames.size() != frames) {
-      return Invalid("image or video ", index + 1, " should have ", frames, " frame(s), but has ",
-                     visual.frames.size());
+    const auto fits = [&](const Image& frame) { return frame.size == visual.size.processed; };
+    if (visual.frames.size() != frames || !std::ranges::all_of(visual.frames, fits)) {
+      return absl::InternalError(absl::StrCat("image or video ", index, " does not have the frames it was sized for"));
     }
   }
   return absl::OkStatus();
-}
-
-void FitFrames(const Sizer& sizer, std::span<Visual> visuals) {
-  std::vector<std::pair<const Visual*, Image*>> frames;
-  for (Visual& visual : visuals) {
-    for (Image& frame : visual.frames) {
-      // Sizer::Fit has left a frame of the original size alone.
-      if (frame.size == visual.size.original || frame.size != visual.size.processed) {
-        frames.emplace_back(&visual, &frame);
-      }
-    }
-  }
-  ParallelFor(frames.size(), AvailableProcessors(), [&](size_t index, int) {
-    const auto [visual, frame] = frames[index];
-    *frame = sizer.Resample(std::move(*frame), visual->size, visual->video.has_value());
-    return absl::OkStatus();
-  }).IgnoreError();
 }
 
 // Repeats each pad once for each token of its slice, and tells the slice where that is.
@@ -173,7 +155,6 @@ absl::StatusOr<ExpandedPrompt> Preprocessor::Expand(std::string_view rendered, s
                                                     bool add_special_tokens) const {
   const std::vector<Markers::Found> found = markers_->Find(rendered);
   RETURN_IF_ERROR(CheckVisuals(found, visuals));
-  FitFrames(sizer_, visuals);
 
   // Tokens merge across the edges of what replaces a marker, so the text is encoded as a whole.
   SlicedPrompt sliced;

@@ -17,11 +17,9 @@ constexpr double kMinFps = 0.001;
 constexpr double kMaxFps = 1000;
 constexpr double kMaxVideoSeconds = 1e6;
 
-// The defaults of qwen-vl-utils.
+// The defaults of Qwen's video processors.
 constexpr double kDefaultFps = 2;
 constexpr double kMinSampledFrames = 4;
-constexpr double kMinFrameTokens = 128;
-constexpr double kMaxFrameTokens = 768;
 constexpr double kFloorMargin = 1.05;  // Sharing a budget leaves a frame at least this many times its minimum.
 constexpr int64_t kMaxVideoContext = 128000;
 constexpr double kVideoShareOfContext = 0.9;
@@ -94,21 +92,11 @@ absl::Status Sizer::Check(const VisualOptions& options) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<VisualSize> Sizer::SizeByArea(ImageSize original, const AreaLimits& limits, int64_t slices,
-                                             const VisualOptions& options) const {
+VisualSize Sizer::SizeByArea(ImageSize original, const AreaLimits& limits, int64_t slices,
+                             const VisualOptions& options) const {
   const int64_t most_tokens = options.low_detail ? std::min<int64_t>(kLowDetailTokens, max_tokens_) : max_tokens_;
-  const int64_t most_pixels = most_tokens * TokenPixels();
   ImageSize processed = FitArea(original, TokenSide(), Reconcile(limits, options));
-  if (processed.pixels() > most_pixels) {
-    // From the size just found, a small original shrinks too.
-    const ImageSize larger = original.pixels() > most_pixels ? original : processed;
-    const auto ceiling = static_cast<double>(most_pixels);
-    processed = FitArea(larger, TokenSide(), {.min = 1, .max = ceiling});
-  }
-  if (processed.pixels() > most_pixels) {
-    return Invalid("at ", original.width, " x ", original.height, " it needs ", processed.pixels() / TokenPixels(),
-                   " tokens, but this plan takes at most ", most_tokens, "; crop or pad it");
-  }
+  if (processed.pixels() > most_tokens * TokenPixels()) processed = FillSquares(original, TokenSide(), most_tokens);
   return VisualSize{
       .original = original, .processed = processed, .tokens = slices * processed.pixels() / TokenPixels()};
 }
@@ -151,16 +139,21 @@ absl::StatusOr<FrameSampling> Sizer::SampleFile(int64_t frames, double fps, cons
     const double rate = options.fps.value_or(tiles->video_fps());
     const auto count = static_cast<int64_t>(std::clamp(std::nearbyint(rate * seconds), 1.0, most));
     // SmolVLM leaves out the first and last second of a long video.
-    const bool trims = seconds - 2 > most * rate;
-    const int64_t first = trims ? static_cast<int64_t>(fps) : 0;
-    const int64_t last = trims ? static_cast<int64_t>(static_cast<double>(frames) - fps) : frames - 1;
-    sampling.indices = Spread(first, last, count, std::floor);
+    const auto first = static_cast<int64_t>(std::min(fps, static_cast<double>(frames)));
+    const auto last = static_cast<int64_t>(std::max(static_cast<double>(frames) - fps, 0.0));
+    const bool trims = seconds - 2 > most * rate && first < last;
+    sampling.indices = trims ? Spread(first, last, count, std::floor) : Spread(0, frames - 1, count, std::floor);
     return sampling;
   }
   const double wanted = std::max(seconds * options.fps.value_or(kDefaultFps), kMinSampledFrames);
   auto count = static_cast<int64_t>(std::min({wanted, most, static_cast<double>(frames)}));
+  if (model_->video_time() == fb::VideoTime::Timestamps) {
+    sampling.indices = Spread(0, frames - 1, count, std::nearbyint);
+    return sampling;
+  }
+  // Without timestamps, a model takes the frames to be whole slices at a steady rate.
   if (count > model_->patch_frames()) count -= count % model_->patch_frames();
-  sampling.indices = Spread(0, frames - 1, count, std::nearbyint);
+  for (int64_t index = 0; index < count; ++index) sampling.indices.push_back(index * frames / count);
   return sampling;
 }
 
@@ -174,24 +167,27 @@ absl::StatusOr<FrameSampling> Sizer::SampleList(int64_t frames, const VisualOpti
 }
 
 AreaLimits Sizer::VideoLimits(const fb::AreaSizing& sizing, int64_t frames, const VisualOptions& options) const {
-  const auto token = static_cast<double>(TokenPixels());
-  const double slice_frames = model_->patch_frames();
   const auto model_min = static_cast<double>(sizing.video_min_pixels());
   const auto model_max = static_cast<double>(sizing.video_max_pixels());
   const double total =
-      ValueOr(options.total_pixels, static_cast<double>(context_tokens_) * token * kVideoShareOfContext);
-  if (sizing.video_limits_span_frames()) {
-    const double count = std::max(static_cast<double>(frames), slice_frames);
-    const double budget = options.total_pixels ? total * slice_frames : std::min(total * slice_frames, model_max);
-    return {.min = options.min_pixels ? static_cast<double>(*options.min_pixels) * count : model_min,
-            .max = std::min(budget, ValueOr(options.max_pixels, budget) * count),
-            .frames = count,
-            .rounded_frames = std::nearbyint(count / slice_frames) * slice_frames};
+      ValueOr(options.total_pixels, static_cast<double>(context_tokens_ * TokenPixels()) * kVideoShareOfContext);
+  const double share = std::max(1.0, std::floor(total / static_cast<double>(CeilDiv(frames, model_->patch_frames()))));
+  if (!sizing.video_limits_span_frames()) {
+    const double min = ValueOr(options.min_pixels, model_min);
+    const double max = std::max(share, std::floor(min * kFloorMargin));
+    return {.min = min, .max = std::min(max, ValueOr(options.max_pixels, model_max))};
   }
-  const double min = ValueOr(options.min_pixels, std::max(kMinFrameTokens * token, model_min));
-  const double share = total / static_cast<double>(RoundUp(frames, model_->patch_frames())) * slice_frames;
-  const double max = std::max(std::min(kMaxFrameTokens * token, share), std::floor(min * kFloorMargin));
-  return {.min = min, .max = std::min(max, ValueOr(options.max_pixels, model_max))};
+  const double slice_frames = model_->patch_frames();
+  const double count = std::max(static_cast<double>(frames), slice_frames);
+  if (options.min_pixels || options.max_pixels || options.total_pixels || share * count < model_max) {
+    const double max = options.total_pixels ? share : std::min(share, model_max / count);
+    return {.min = ValueOr(options.min_pixels, model_min / count),
+            .max = std::min(max, ValueOr(options.max_pixels, max))};
+  }
+  return {.min = model_min,
+          .max = model_max,
+          .frames = count,
+          .rounded_frames = std::nearbyint(count / slice_frames) * slice_frames};
 }
 
 absl::StatusOr<VisualSize> Sizer::SizeVideo(ImageSize original, const FrameSampling& sampling,
@@ -199,6 +195,7 @@ absl::StatusOr<VisualSize> Sizer::SizeVideo(ImageSize original, const FrameSampl
   RETURN_IF_ERROR(Check(options));
   RETURN_IF_ERROR(CheckPixels(original));
   const int64_t frames = std::ssize(sampling.indices);
+  if (frames < 1) return Invalid("the video has no frames");
   const int64_t slices = CeilDiv(frames, model_->patch_frames());
   if (const fb::TileSizing* tiles = model_->sizing_as_TileSizing()) {
     const ImageSize tile = {.width = tiles->tile_edge(), .height = tiles->tile_edge()};
@@ -207,21 +204,18 @@ absl::StatusOr<VisualSize> Sizer::SizeVideo(ImageSize original, const FrameSampl
   RETURN_IF_ERROR(CheckAspect(original));
   const fb::AreaSizing& sizing = *model_->sizing_as_AreaSizing();
   const ImageSize start = sizing.video_limits_span_frames() ? LiftShortEdge(original, TokenSide()) : original;
-  ASSIGN_OR_RETURN(VisualSize size, SizeByArea(start, VideoLimits(sizing, frames, options), slices, options));
+  VisualSize size = SizeByArea(start, VideoLimits(sizing, frames, options), slices, options);
   size.original = original;
   return size;
 }
 
 Image Sizer::Fit(Image frame, const VisualSize& size, bool is_video) const {
-  return frame.size == size.processed ? std::move(frame) : Resample(std::move(frame), size, is_video);
-}
-
-Image Sizer::Resample(Image frame, const VisualSize& size, bool is_video) const {
   const auto resize = [&](ImageSize to) {
     if (frame.size != to) frame = Resize(frame, to, ResamplingFilter(*model_));
   };
   if (const fb::TileSizing* tiles = model_->sizing_as_TileSizing()) {
-    resize(FitLongEdge(frame.size, is_video ? tiles->video_longest_edge() : tiles->longest_edge()));
+    resize(FitLongEdge(frame.size,
+                       is_video ? std::min(tiles->video_longest_edge(), kMaxLongEdge) : tiles->longest_edge()));
   }
   resize(size.processed);
   return frame;

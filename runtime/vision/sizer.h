@@ -33,19 +33,17 @@ class Sizer {
   absl::StatusOr<VisualSize> SizeVideo(ImageSize original, const FrameSampling& sampling,
                                        const VisualOptions& options) const;
 
-  // Resamples an image or frame to `size.processed`, as the model's processor does. One of that size is returned as it
-  // is. Calling this on each frame as it is decoded keeps a long video from being held at its full size.
+  // Resamples a decoded image or frame to `size.processed`, as the model's processor does. Call it once: with tiles,
+  // the way leads through another size, even from that one.
   Image Fit(Image frame, const VisualSize& size, bool is_video) const;
-  // The same without that exception. With tiles, the way to `size.processed` leads through another size.
-  Image Resample(Image frame, const VisualSize& size, bool is_video) const;
 
  private:
   int64_t TokenSide() const { return int64_t{model_->patch_size()} * model_->merge_size(); }
   int64_t TokenPixels() const { return TokenSide() * TokenSide(); }
   int64_t MaxFrames(const VisualOptions& options) const;
   AreaLimits VideoLimits(const fb::AreaSizing& sizing, int64_t frames, const VisualOptions& options) const;
-  absl::StatusOr<VisualSize> SizeByArea(ImageSize original, const AreaLimits& limits, int64_t slices,
-                                        const VisualOptions& options) const;
+  VisualSize SizeByArea(ImageSize original, const AreaLimits& limits, int64_t slices,
+                        const VisualOptions& options) const;
 
   const fb::VisionModel* model_;
   int64_t max_tokens_;  // Of one job.

@@ -38,7 +38,7 @@ struct VisualSize {
 struct Visual {
   VisualSize size;                     // From Sizer::SizeImage or Sizer::SizeVideo.
   std::optional<FrameSampling> video;  // Unset for an image.
-  // The image, or a frame for each of `video->indices`. As decoded, or already through Sizer::Fit.
+  // The image, or a frame for each of `video->indices`. Each has been through Sizer::Fit.
   std::vector<Image> frames;
 };
 
