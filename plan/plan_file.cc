@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "plan/vision_check.h"
 #include "support/parallel.h"
 #include "support/status.h"
 
@@ -93,6 +94,9 @@ absl::Status CheckMeaning(const PlanHeader& header, const fb::Program& program) 
     if (entry->arena_bytes() > kMaxBytes || !std::ranges::all_of(*entry->steps(), fits)) {
       return Damaged(absl::StrCat("a step of '", entry->name()->string_view(), "' is out of range"));
     }
+  }
+  if (program.text() != nullptr && program.text()->vision() != nullptr && !VisionFits(program)) {
+    return Damaged("the vision settings do not match the tower");
   }
   return absl::OkStatus();
 }

@@ -22,6 +22,21 @@ Shape Flattened(Shape shape) {
   return shape;
 }
 
+Weight ColumnRange(const Weight& matrix, int64_t offset, int64_t columns) {
+  if (columns == matrix.shape.back()) return matrix;
+  return {absl::StrCat(matrix.key, "[", offset, ":", offset + columns, "]"),
+          matrix.type,
+          {matrix.shape.front(), columns},
+          [=](int64_t first, int64_t count, std::span<std::byte> out) {
+            const int64_t size = SizeOf(matrix.type);
+            std::vector<std::byte> whole(matrix.shape.back() * size);
+            for (int64_t row = 0; row < count; ++row) {
+              matrix.read(first + row, 1, whole);
+              std::memcpy(&out[row * columns * size], &whole[offset * size], columns * size);
+            }
+          }};
+}
+
 Weight OrderWeight(std::string_view module, const InputOrder& order) {
   return {absl::StrCat(module, ".order"),
           Scalar::kI32,

@@ -51,6 +51,9 @@ struct Matrix {
   std::optional<Groups> groups;  // Only if quantized.
 };
 
+// `columns` columns of a matrix, from `offset` on.
+Weight ColumnRange(const Weight& matrix, int64_t offset, int64_t columns);
+
 Weight OrderWeight(std::string_view module, const InputOrder& order);
 
 class WeightTable : public WeightSource {

@@ -46,6 +46,7 @@ class Blocks {
     return Emit<vlm::ConstantOp>(name, type, mlir::DenseElementsAttr::get(type, llvm::ArrayRef(values)));
   }
 
+  mlir::Value Bind(const checkpoint::Weight& weight);
   // The float tensor `name`.
   absl::StatusOr<mlir::Value> Parameter(const std::string& name, const checkpoint::Shape& shape, checkpoint::Role role);
   absl::StatusOr<mlir::Value> Linear(const std::string& name, mlir::Value input, int64_t outputs, bool bias);
@@ -71,7 +72,6 @@ class Blocks {
   };
 
   checkpoint::Module ModuleOf(const std::string& name, int64_t outputs, int64_t inputs) const;
-  mlir::Value Bind(const checkpoint::Weight& weight);
   // Modules that sort one input alike share the op, which lets their matmuls merge.
   mlir::Value SortColumns(const std::string& name, mlir::Value input, const checkpoint::InputOrder& order);
 

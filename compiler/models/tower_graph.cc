@@ -17,6 +17,14 @@ using mlir::Value;
 
 constexpr int64_t kSpanEnds = 2;
 constexpr int64_t kTableCorners = 4;
+// GPU matmuls take inputs in multiples of this.
+constexpr int64_t kAlignedColumns = 8;
+
+struct Columns {
+  int64_t first = 0;
+  int64_t count = 0;
+  int64_t ignored = 0;  // So many at the start count as 0.
+};
 
 std::string Below(const std::string& parent, const std::string& child) { return absl::StrCat(parent, ".", child); }
 
@@ -26,6 +34,7 @@ class TowerGraph {
              mlir::ModuleOp module)
       : tower_(tower),
         names_(tower.names),
+        checkpoint_(checkpoint),
         builder_(module.getContext()),
         blocks_(builder_, checkpoint, weights, {.roots = names_.roots, .is_tower = true}),
         entry_(builder_, module, ports::kVision,
@@ -71,19 +80,24 @@ class TowerGraph {
     return entry_.Input(port, ports::kNumPatches, {kDynamic, columns}, element);
   }
 
-  Value Normalize(const std::string& name, Value pixels) {
+  // The share of a range of a patch's columns in its embedding.
+  Value EmbedColumns(const std::string& name, Value pixels, const checkpoint::Weight& kernel, const Columns& range) {
     const Normalization& normalization = tower_.normalization;
-    const int64_t columns = vlm::ColumnsOf(pixels);
-    std::vector<float> scales;
-    std::vector<float> offsets;
-    for (int64_t channel = 0; channel < kChannels; ++channel) {
-      const double deviation = normalization.deviation[channel];
-      scales.insert(scales.end(), columns / kChannels, static_cast<float>(normalization.rescale / deviation));
-      offsets.insert(offsets.end(), columns / kChannels, static_cast<float>(-normalization.mean[channel] / deviation));
+    const int64_t all = vlm::ColumnsOf(pixels);
+    std::vector<float> scales(range.count);
+    std::vector<float> offsets(range.count);
+    for (int64_t column = range.ignored; column < range.count; ++column) {
+      const int64_t channel = (range.first + column) * kChannels / all;
+      scales[column] = static_cast<float>(normalization.rescale / normalization.deviation[channel]);
+      offsets[column] = static_cast<float>(-normalization.mean[channel] / normalization.deviation[channel]);
     }
-    const Value floats = blocks_.Emit<vlm::CastOp>(name, blocks_.Activations(columns), pixels);
-    const Value scaled = blocks_.Multiply(name, floats, blocks_.Constant(name, builder_.getF32Type(), scales));
-    return blocks_.Add(name, scaled, blocks_.Constant(name, builder_.getF32Type(), offsets));
+    Value input = pixels;
+    if (range.count < all)
+      input = blocks_.Emit<vlm::SliceOp>(name, blocks_.Activations(range.count), input, range.first);
+    input = blocks_.Multiply(name, input, blocks_.Constant(name, builder_.getF32Type(), scales));
+    input = blocks_.Add(name, input, blocks_.Constant(name, builder_.getF32Type(), offsets));
+    return blocks_.Emit<vlm::MatmulOp>(name, blocks_.Activations(tower_.width), input,
+                                       blocks_.Bind(checkpoint::ColumnRange(kernel, range.first, range.count)));
   }
 
   // Patches do not overlap, so the convolution is a matmul.
@@ -92,11 +106,19 @@ class TowerGraph {
     const int64_t side = tower_.settings.patch_size;
     checkpoint::Shape shape = {tower_.width, kChannels, tower_.settings.patch_frames, side, side};
     if (tower_.flat_patches) shape.erase(shape.begin() + 2);
-    ASSIGN_OR_RETURN(const Value kernel, blocks_.Parameter(name + ".weight", shape, Role::kMatrix));
-    const Value pixels =
-        PatchInput(ports::kPixels, vlm::ColumnsOf(kernel), builder_.getIntegerType(8, /*isSigned=*/false));
-    const Value embedded =
-        blocks_.Emit<vlm::MatmulOp>(name, blocks_.Activations(tower_.width), Normalize(name, pixels), kernel);
+    ASSIGN_OR_RETURN(const checkpoint::Weight kernel, checkpoint_.Floats(name + ".weight", shape, Role::kMatrix));
+    const int64_t all = kernel.shape.back();
+    const Value bytes = PatchInput(ports::kPixels, all, builder_.getIntegerType(8, /*isSigned=*/false));
+    const Value pixels = blocks_.Emit<vlm::CastOp>(name, blocks_.Activations(all), bytes);
+
+    // 3 x 14 x 14 columns leave four over, which go through a second matmul that overlaps the first.
+    const int64_t left_over = all > kAlignedColumns ? all % kAlignedColumns : 0;
+    Value embedded = EmbedColumns(name, pixels, kernel, {.count = all - left_over});
+    if (left_over > 0) {
+      const Columns last = {
+          .first = all - kAlignedColumns, .count = kAlignedColumns, .ignored = kAlignedColumns - left_over};
+      embedded = blocks_.Add(name, embedded, EmbedColumns(name, pixels, kernel, last));
+    }
     return tower_.patch_bias ? blocks_.AddBias(name, embedded) : embedded;
   }
 
@@ -184,6 +206,7 @@ class TowerGraph {
 
   const Tower& tower_;
   const TowerNames& names_;
+  checkpoint::Checkpoint& checkpoint_;
   mlir::OpBuilder builder_;
   Blocks blocks_;
   Entry entry_;

@@ -251,5 +251,55 @@ TEST_F(Plan, LetsOnlyDummyWeightsRepeat) {
   EXPECT_EQ(Refusal(parts.Sealed()), "");
 }
 
+// A tower for up to 2 tokens of 4 patches, whose results have rows of 16 bytes.
+fb::VisionModelT& AddTower(Parts& parts) {
+  fb::EntryT& entry = Parts::Add(parts.program.entries);
+  entry = parts.entry();
+  entry.name = "vision";
+  for (const auto& [name, most] : {std::pair{"num_patches", 8}, {"num_visual_tokens", 2}}) {
+    Parts::Add(entry.limits).name = name;
+    entry.limits.back()->most = most;
+  }
+  for (const auto& [name, bytes] : {std::pair{"pixels", 8 * 1176}, {"visual_0", 2 * 16}, {"visual_pool_0", 5 * 16}}) {
+    Parts::Add(parts.program.ports).name = name;
+    parts.program.ports.back()->bytes = bytes;
+  }
+  parts.program.text = std::make_unique<fb::TextModelT>();
+  parts.program.text->vocab_size = 10;
+  parts.program.text->vision = std::make_unique<fb::VisionModelT>();
+  fb::VisionModelT& vision = *parts.program.text->vision;
+  vision.patch_size = 14;
+  vision.patch_frames = vision.merge_size = 2;
+  vision.results = 1;
+  vision.pool_rows = 5;
+  vision.image_token_id = 9;
+  vision.sizing.Set(fb::AreaSizingT());
+  return vision;
+}
+
+TEST_F(Plan, RefusesVisionSettingsThatDoNotMatchTheTower) {
+  Parts sound;
+  AddTower(sound);
+  EXPECT_EQ(Refusal(sound.Sealed()), "");
+  ExpectEachRefused({
+                        [](Parts& parts) { AddTower(parts).patch_size = 16; },
+                        [](Parts& parts) { AddTower(parts).patch_size = INT32_MAX; },
+                        [](Parts& parts) { AddTower(parts).patch_frames = 1; },
+                        [](Parts& parts) { AddTower(parts).merge_size = 0; },
+                        [](Parts& parts) { AddTower(parts).merge_size = 1; },
+                        [](Parts& parts) { AddTower(parts).window_tokens = 4; },
+                        [](Parts& parts) { AddTower(parts).table_side = 4; },
+                        [](Parts& parts) { AddTower(parts).results = 0; },
+                        [](Parts& parts) { AddTower(parts).results = INT32_MAX; },
+                        [](Parts& parts) { AddTower(parts).pool_rows = 6; },
+                        [](Parts& parts) { AddTower(parts).video_token_id = 10; },
+                        [](Parts& parts) {
+                          AddTower(parts);
+                          parts.program.entries.pop_back();
+                        },
+                    },
+                    "the vision settings do not match the tower");
+}
+
 }  // namespace
 }  // namespace vlmc
