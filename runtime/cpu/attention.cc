@@ -5,6 +5,7 @@
 #include <cstring>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <vector>
 
 #include "runtime/cpu/attention_page.h"
@@ -56,7 +57,9 @@ void AttendTile(const Op& attention, int64_t head, int64_t count, QueryAt query_
   thread_local std::vector<float> storage;
   constexpr int64_t kAlignment = 64;
   storage.assign(count * (2 * size + layout.page_tokens) + kAlignment, 0);
-  float* const queries = storage.data() + -reinterpret_cast<uintptr_t>(storage.data()) % kAlignment / sizeof(float);
+  void* start = storage.data();
+  size_t room = std::span(storage).size_bytes();
+  auto* const queries = static_cast<float*>(std::align(kAlignment, sizeof(float), start, room));
   float* const sums = queries + count * size;
   std::array<QueryState, kMostTileQueries> states;
   for (int64_t index = 0; index < count; ++index) {

@@ -24,10 +24,12 @@ class EachTarget : public testing::TestWithParam<int64_t> {
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define VLMC_ON_EACH_TARGET(Suite)                                                                 \
   using Suite = EachTarget;                                                                        \
   INSTANTIATE_TEST_SUITE_P(Targets, Suite, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()), \
                            [](const auto& target) { return std::string(hwy::TargetName(target.param)); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 inline std::vector<float> Normal(int64_t count, unsigned seed, float deviation = 1) {
   std::mt19937 random(seed);
