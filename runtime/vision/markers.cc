@@ -19,7 +19,7 @@ constexpr std::string_view kVideoText = "<video>";
 absl::StatusOr<std::string> Spell(const Tokenizer& tokenizer, std::string_view name, int32_t id,
                                   std::string_view if_absent) {
   if (id < 0 && !if_absent.empty()) return std::string(if_absent);
-  const std::string spelling(tokenizer.TokenBytes(id));
+  std::string spelling(tokenizer.TokenBytes(id));
   const absl::StatusOr<std::vector<int32_t>> ids = tokenizer.Encode(spelling, /*add_special_tokens=*/false);
   if (spelling.size() < 2 || spelling.front() != '<' || !ids.ok() || *ids != std::vector{id}) {
     return Invalid("the model's ", name, " token is ", id,
