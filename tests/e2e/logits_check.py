@@ -21,17 +21,43 @@ BF16_RATIO = 1.5
 def run(*command):
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, f"{command[0]} exited with {result.returncode}:\n{result.stderr[-4000:]}"
+    return result.stdout
 
 
 def rms(values):
     return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
 
 
-class Reference:
-    """What transformers gives at each step of a schedule, in f32 and in bf16. Leaves the model in bf16.
+def round_to_bf16(model, target):
+    """Such a run only sets the bar for 16-bit plans, so it rounds activations wherever a plan for `target` does."""
+    # `model.to` would round the rope frequencies too, which loading a model in bf16 does not.
+    for parameter in model.parameters():
+        parameter.data = parameter.data.bfloat16()
+    for module in model.modules():
+        if target == "cpu" and getattr(module, "bits", None) == 4:
+            module.register_forward_pre_hook(round_input_to_int8)
 
-    The bf16 run only sets the bar for 16-bit plans, so it rounds activations wherever a plan for `target` does.
-    """
+
+def check_logits(logits, f32, bf16, rows, dtype):
+    """Prints the error of each phase, and fails if one is too large."""
+    exact = dtype == "f32"
+    errors, yardstick = logits - f32, f32 if exact else bf16 - f32
+    phases = np.array([phase for phase, _, _ in rows])
+    ratios = {
+        phase: rms(errors[phases == phase]) / rms(yardstick[phases == phase])
+        for phase in dict.fromkeys(phases.tolist())
+    }
+    summary = ", ".join(f"{phase} {ratio:.3g}" for phase, ratio in ratios.items())
+    print(f"RMS error over that of {'the logits' if exact else 'transformers in bf16'}: {summary}")
+    worst = np.argsort([-np.nan_to_num(rms(row), nan=np.inf) for row in errors])[:8]
+    assert all(ratio <= (F32_TOLERANCE if exact else BF16_RATIO) for ratio in ratios.values()), (
+        f"logits differ from transformers: {summary}; the worst rows by (phase, sequence, position) are "
+        + ", ".join(f"{rows[row]} {rms(errors[row]):.2g}" for row in worst)
+    )
+
+
+class Reference:
+    """What transformers gives at each step of a schedule, in f32 and in bf16. Leaves the model in bf16."""
 
     def __init__(self, model, schedule, target):
         self.target = target
@@ -48,12 +74,7 @@ class Reference:
         self.sequences[0][0] = vocab - 1
 
         self.f32 = self.logits_of(model)
-        # `model.to` would round the rope frequencies too, which loading a model in bf16 does not.
-        for parameter in model.parameters():
-            parameter.data = parameter.data.bfloat16()
-        for module in model.modules():
-            if target == "cpu" and getattr(module, "bits", None) == 4:
-                module.register_forward_pre_hook(round_input_to_int8)
+        round_to_bf16(model, target)
         self.bf16 = self.logits_of(model)
 
     @torch.no_grad()
@@ -75,18 +96,4 @@ class Reference:
         return np.fromfile(logits, dtype=np.float32).reshape(self.f32.shape)
 
     def check(self, logits, dtype):
-        """Prints the error of each phase, and fails if one is too large."""
-        exact = dtype == "f32"
-        errors, yardstick = logits - self.f32, self.f32 if exact else self.bf16 - self.f32
-        phases = np.array([phase for phase, _, _ in self.rows])
-        ratios = {
-            phase: rms(errors[phases == phase]) / rms(yardstick[phases == phase])
-            for phase in dict.fromkeys(phases.tolist())
-        }
-        summary = ", ".join(f"{phase} {ratio:.3g}" for phase, ratio in ratios.items())
-        print(f"RMS error over that of {'the logits' if exact else 'transformers in bf16'}: {summary}")
-        worst = np.argsort([-np.nan_to_num(rms(row), nan=np.inf) for row in errors])[:8]
-        assert all(ratio <= (F32_TOLERANCE if exact else BF16_RATIO) for ratio in ratios.values()), (
-            f"logits differ from transformers: {summary}; the worst rows by (phase, sequence, position) are "
-            + ", ".join(f"{self.rows[row]} {rms(errors[row]):.2g}" for row in worst)
-        )
+        check_logits(logits, self.f32, self.bf16, self.rows, dtype)

@@ -1,7 +1,11 @@
 """Checkpoints with random weights, which transformers builds and saves."""
 
 import json
+import shutil
+import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 import transformers
@@ -30,10 +34,16 @@ class Recipe:
     version_4: bool = False  # Spells config.json as transformers 4 did.
 
 
-def random_model(recipe, device):
-    """An f32 model whose every parameter matters, and holds a value of the recipe's type."""
-    config = transformers.AutoConfig.for_model(
-        recipe.model_type,
+@contextmanager
+def folder_in_memory(gibibytes):
+    """A temporary folder, which is on disk if need be: a container's /dev/shm may hold only 64 MiB."""
+    fits = shutil.disk_usage("/dev/shm").free > gibibytes << 30
+    with tempfile.TemporaryDirectory(dir="/dev/shm" if fits else None) as name:
+        yield Path(name)
+
+
+def text_settings(recipe):
+    return dict(
         hidden_size=recipe.hidden,
         num_attention_heads=recipe.heads,
         num_key_value_heads=recipe.kv_heads,
@@ -42,16 +52,21 @@ def random_model(recipe, device):
         vocab_size=recipe.vocab,
         **({"max_position_embeddings": 1024} | recipe.config),
     )
+
+
+def random_model(auto_class, config, dtype, device):
+    """An f32 model whose every parameter matters, and holds a value of the type `dtype`."""
+    torch.manual_seed(0)
     with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+        model = auto_class.from_config(config).eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
-        if name.endswith("norm.weight"):
-            parameter.uniform_(0.5, 1.5)
-        elif name.endswith("bias"):
+        if name.endswith(("bias", "pos_embed.weight", "position_embedding.weight")):
             parameter.normal_(0, 0.3)
+        elif parameter.dim() == 1:
+            parameter.uniform_(0.5, 1.5)
         else:
-            parameter.normal_(0, parameter.shape[1] ** -0.5)
-        parameter.copy_(parameter.to(recipe.dtype))
+            parameter.normal_(0, parameter[0].numel() ** -0.5)
+        parameter.copy_(parameter.to(dtype))
     return model
 
 
@@ -77,22 +92,27 @@ def spell_as_version_4(config):
     config["rope_scaling"] = None if rope["rope_type"] == "default" else rope
 
 
-def write_checkpoint(recipe, folder, device="cpu"):
-    """Returns the f32 model that the folder then stands for."""
-    torch.manual_seed(0)
-    model = random_model(recipe, device)
+def save_model(model, recipe, folder, respell, **options):
+    """Saves the weights and the config, which `respell` may change first."""
     shard_size = "500KB" if recipe.sharded else "50GB"
-    model.save_pretrained(folder, state_dict=stored_tensors(model, recipe), max_shard_size=shard_size)
+    model.save_pretrained(folder, state_dict=stored_tensors(model, recipe), max_shard_size=shard_size, **options)
     assert (folder / "model.safetensors.index.json").exists() == recipe.sharded
 
     config = json.loads((folder / "config.json").read_text())
     config["dtype"] = str(recipe.dtype).removeprefix("torch.")
-    if recipe.version_4:
-        spell_as_version_4(config)
+    if respell:
+        respell(config)
     if recipe.quantizer and recipe.quantizer.own_file:
         (folder / "quantize_config.json").write_text(json.dumps(recipe.quantizer.settings()))
     elif recipe.quantizer:
         config["quantization_config"] = recipe.quantizer.settings()
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def write_checkpoint(recipe, folder, device="cpu"):
+    """Returns the f32 model that the folder then stands for."""
+    config = transformers.AutoConfig.for_model(recipe.model_type, **text_settings(recipe))
+    model = random_model(transformers.AutoModelForCausalLM, config, recipe.dtype, device)
+    save_model(model, recipe, folder, spell_as_version_4 if recipe.version_4 else None)
     (folder / "tokenizer.json").write_text(json.dumps(TOKENIZER))
     return model

@@ -1,16 +1,13 @@
 """A model of Qwen2.5-3B's shape as AWQ, compiled with default options, against transformers on the GPU."""
 
 import gc
-import shutil
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
 from logits_check import Reference
 from quantizers import Awq
-from random_models import Recipe, write_checkpoint
+from random_models import Recipe, folder_in_memory, write_checkpoint
 
 QWEN_3B = Recipe(
     "qwen2",
@@ -42,10 +39,7 @@ SCHEDULE = {
     ],
 )
 def test_awq_model_matches_transformers(bin_dir, recipe, device, target):
-    # The checkpoint and the plan take 5 GiB, and a container's /dev/shm may hold only 64 MiB.
-    in_memory = shutil.disk_usage("/dev/shm").free > 8 << 30
-    with tempfile.TemporaryDirectory(dir="/dev/shm" if in_memory else None) as name:
-        folder = Path(name)
+    with folder_in_memory(gibibytes=8) as folder:
         reference = Reference(write_checkpoint(recipe, folder, device), SCHEDULE, target)
         gc.collect()
         torch.cuda.empty_cache()

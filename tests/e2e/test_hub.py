@@ -89,6 +89,18 @@ def test_downloads_only_what_it_needs_and_only_once(user, hub):
     assert user.plan.read_bytes() == first
 
 
+def test_downloads_the_files_of_a_vision_processor(user, hub, files):
+    names = [
+        "chat_template.json",
+        "processor_config.json",
+        "preprocessor_config.json",
+        "video_preprocessor_config.json",
+    ]
+    hub.publish(files | {name: json.dumps({"name": name}).encode() for name in names})
+    user.compiles()
+    assert set(hub.downloads()) == {*SETTINGS, WEIGHTS, *names}
+
+
 def test_finds_shards_through_the_index(user, hub, files):
     names = [f"part {index}.safetensors" for index in range(3)]
     hub.publish(sharded(files, names))
