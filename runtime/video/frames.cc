@@ -58,6 +58,8 @@ Ffmpeg::Call DecodingCall(const VideoInfo& info, const DecodingRun& run, int thr
                         absl::StrCat(threads), "-filter_threads", absl::StrCat(threads)},
       .output_options = {"-map", "0:V:0", "-vf", Filters(info, run.frames), "-frames:v",
                          absl::StrCat(run.frames.size()), "-threads", "1", "-f", "rawvideo", "pipe:1"}};
+  // Frames keep their stored size. Only an FFmpeg that reports such a crop has this setting.
+  if (info.layout.container_crops) call.input_options.insert(call.input_options.end(), {"-apply_cropping", "codec"});
   if (run.seek_time) {
     call.input_options.insert(call.input_options.end(), {"-noaccurate_seek", "-seek_timestamp", "1", "-ss",
                                                          absl::StrFormat("%.6f", *run.seek_time)});
@@ -71,7 +73,7 @@ absl::Status Decode(Ffmpeg& ffmpeg, const VideoInfo& info, const DecodingRun& ru
   image.rgb.resize(3 * info.size.pixels());
   size_t filled = 0;
   size_t done = 0;
-  RETURN_IF_ERROR(ffmpeg.Run(DecodingCall(info, run, threads), [&](std::string_view bytes) {
+  const auto receive = [&](std::string_view bytes) {
     while (!bytes.empty() && done < run.frames.size()) {
       const size_t size = std::min(bytes.size(), image.rgb.size() - filled);
       std::memcpy(&image.rgb[filled], bytes.data(), size);
@@ -80,7 +82,8 @@ absl::Status Decode(Ffmpeg& ffmpeg, const VideoInfo& info, const DecodingRun& ru
       if (filled == 0) RETURN_IF_ERROR(deliver(run.frames[done++], image));
     }
     return absl::OkStatus();
-  }));
+  };
+  RETURN_IF_ERROR(ffmpeg.Run(DecodingCall(info, run, threads), receive));
   for (const int frame : std::span(run.frames).subspan(done)) {
     if (done == 0 || filled != 0 || frame < info.frame_count() - kMaxLostFrames) {
       return Invalid("the video is damaged: frame ", frame, " of ", info.frame_count(), " cannot be decoded");

@@ -18,7 +18,7 @@ namespace vlmc {
 namespace {
 
 constexpr char kEntries[] =
-    "packet=pts_time,dts_time,duration_time,flags:stream=width,height:stream_side_data=displaymatrix:format=format_"
+    "packet=pts_time,dts_time,duration_time,flags:stream=width,height:stream_side_data_list:format=format_"
     "name";
 // For a file that gives no times at all.
 constexpr double kDefaultFrameSeconds = 1.0 / 25;
@@ -42,6 +42,7 @@ struct Listing {
   std::optional<ImageSize> size;
   std::array<std::array<double, 2>, 2> matrix = {{{1, 0}, {0, 1}}};  // A stored (x, y) is shown at (x, y) * matrix.
   std::string format;
+  bool container_crops = false;
 
   void AddLine(std::string_view line) {
     const auto [key, value] =
@@ -55,6 +56,7 @@ struct Listing {
     }
     if (key == "width") size = ImageSize{.width = static_cast<int>(Number(value).value_or(0))};
     if (key == "height" && size) size->height = static_cast<int>(Number(value).value_or(0));
+    if (key == "crop_top") container_crops = true;
     if (key == "format_name") format = value;
     if (key == "00000000" || key == "00000001") {
       const std::pair<std::string_view, std::string_view> row = absl::StrSplit(value, ' ', absl::SkipEmpty());
@@ -164,7 +166,7 @@ absl::StatusOr<VideoInfo> ProbeVideo(Bytes file, const VideoLimits& limits, cons
   RETURN_IF_ERROR(ffmpeg.Open(file));
   ASSIGN_OR_RETURN(Listing listing, List(ffmpeg, limits));
   if (!listing.size) return Invalid("the file has no video stream");
-  VideoInfo info{.size = *listing.size};
+  VideoInfo info{.size = *listing.size, .layout = {.container_crops = listing.container_crops}};
   if (info.size.pixels() > limits.max_frame_pixels) {
     return InContext(absl::StrCat(info.size.width, " x ", info.size.height), FramesTooLarge(limits));
   }

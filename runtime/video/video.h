@@ -33,6 +33,7 @@ struct VideoLayout {
   // The file's own time for the first frame. Unset if its times cannot tell frames apart, so that they are counted.
   std::optional<double> start_time;
   std::vector<Keyframe> keyframes;  // Ascending. Empty if the container cannot seek exactly.
+  bool container_crops = false;
   // Applied in this order.
   bool transpose = false;
   bool flip_x = false;
@@ -50,10 +51,10 @@ struct VideoInfo {
   double fps() const { return frame_count() / duration; }
 };
 
-// Both functions run FFmpeg's programs from PATH on the first video stream of an MP4, MOV, Matroska, WebM, AVI,
-// MPEG-TS, MPEG-PS, FLV, Ogg, WMV or GIF file. They block, and are thread-safe. The errors are FailedPrecondition if
-// FFmpeg is missing, Cancelled once `cancel` is set, DeadlineExceeded after the timeout, and InvalidArgument for a bad
-// file.
+// Both functions run FFmpeg's programs (4.4 or later) from PATH on the first video stream of an MP4, MOV, Matroska,
+// WebM, AVI, MPEG-TS, MPEG-PS, FLV, Ogg, WMV or GIF file. They block, and are thread-safe. The errors are
+// FailedPrecondition if FFmpeg is missing, Cancelled once `cancel` is set, DeadlineExceeded after the timeout, and
+// InvalidArgument for a bad file.
 
 // Reads the container's packets. FFmpeg may decode the first few to learn the size, if that is near the limit or below.
 absl::StatusOr<VideoInfo> ProbeVideo(Bytes file, const VideoLimits& limits = {},

@@ -42,8 +42,8 @@ class VideoTest : public testing::Test {
   // The last argument names the file.
   std::string Make(const std::string& arguments) const {
     const std::string command = "cd " + folder_.path().string() + " && ffmpeg -nostdin -y -v error " + arguments;
-    EXPECT_EQ(std::system(command.c_str()), 0)
-        << "run this test through ./dev run, which has FFmpeg";  // NOLINT(bugprone-command-processor)
+    // NOLINTNEXTLINE(bugprone-command-processor)
+    EXPECT_EQ(std::system(command.c_str()), 0) << "run this test through ./dev run, which has FFmpeg";
     return ReadFile(folder_.path() / arguments.substr(arguments.rfind(' ') + 1)).value();
   }
   std::string MakeNumbered(int frames, const std::string& arguments) const {
@@ -179,6 +179,14 @@ TEST_F(VideoTest, TurnsFramesAsAPlayerDoes) {
     EXPECT_TRUE(FirstFrame(file) == Make("-i turned.mov -f rawvideo -pix_fmt rgb24 shown.rgb")) << turn;
   }
   EXPECT_EQ(Probe(ReadFile(folder_.path() / "turned.mov").value()).size, (ImageSize{32, 48}));
+}
+
+TEST_F(VideoTest, IgnoresTheContainersCrop) {
+  const std::string whole = Make("-f lavfi -i testsrc=s=48x32 -frames:v 1 -c:v v210 a.mov");
+  std::string cropped = whole;
+  char& width = cropped.at(cropped.rfind("clap") + 7);
+  ASSERT_EQ(std::exchange(width, 24), 48);
+  EXPECT_TRUE(FirstFrame(cropped) == FirstFrame(whole));
 }
 
 TEST_F(VideoTest, RefusesWhatIsNotAVideo) {
