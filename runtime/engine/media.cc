@@ -74,7 +74,7 @@ class MediaDecoder {
     RETURN_IF_ERROR(InMedia(media_[item], file, size.status()));
     pixels_ += size->pixels();
     tasks_.push_back({.item = item, .frame = frame, .file = file});
-    return size;
+    return *size;
   }
 
   absl::StatusOr<Visual> MeasureItem(size_t item) {

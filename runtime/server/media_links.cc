@@ -47,15 +47,17 @@ absl::StatusOr<std::vector<Media>> FetchLinks(std::vector<MediaLink> links, cons
     for (size_t index = 0; index < link.urls.size(); ++index) urls.emplace_back(&link, index);
   }
   std::atomic<size_t> total = 0;
-  RETURN_IF_ERROR(ParallelFor(urls.size(), kFetchesAtOnce, [&](size_t task, int) {
+  const auto fetch = [&](size_t task, int) {
     if (cancel) return absl::CancelledError("the request was cancelled");
     const auto [link, index] = urls[task];
     const absl::StatusOr<size_t> bytes = Fetch(*link, index, policy, cancel);
     RETURN_IF_ERROR(InMedia(link->media, index, bytes.status()));
-    if ((total += *bytes) <= kMaxFetchedBytes) return absl::OkStatus();
+    total += *bytes;
+    if (total <= kMaxFetchedBytes) return absl::OkStatus();
     return InvalidField(link->media.name, "the request's files come to over ", HumanBytes(kMaxFetchedBytes),
                         "; send fewer or smaller ones");
-  }));
+  };
+  RETURN_IF_ERROR(ParallelFor(urls.size(), kFetchesAtOnce, fetch));
   std::vector<Media> media;
   media.reserve(links.size());
   for (MediaLink& link : links) media.push_back(std::move(link.media));
