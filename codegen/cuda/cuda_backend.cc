@@ -191,6 +191,7 @@ class CudaBackend final : public Backend {
     const AttentionTiling tiling =
         TileFlashAttention(ShapeOf(attention, 1), static_cast<int64_t>(attention.getLongest()));
     ConfigureFlash(attention.getCache().getType(), tiling, kernel);
+    kernel.Set("kShortSpans", IsShortSpan(static_cast<int64_t>(attention.getLongest())) ? "true" : "false");
     operands.insert(operands.end(), {kernel.Pointer(steps.BufferOf(attention.getSpans()), "const int2"),
                                      kernel.RowCount(attention.getSpans())});
     return Launch(kernel, "SpanAttention<Config>(args, " + absl::StrJoin(operands, ", ") + ")", tiling.geometry,

@@ -1,8 +1,8 @@
 #include "codegen/cuda/functor.h"
 
-#include <limits>
 #include <map>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "codegen/cuda/weight_layout.h"
@@ -27,12 +27,10 @@ bool IsReadyEarly(mlir::Value value) {
   return function.getArgAttr(argument.getArgNumber(), vlm::kInputAttr) != nullptr;
 }
 
-// The start of a row, with 64-bit arithmetic only where the row bound calls for it.
-std::string RowStart(const std::string& pointer, mlir::Value tensor, const std::string& row) {
-  if (vlm::TensorTypeOf(tensor).getRank() == 1) return pointer;
-  const int64_t columns = vlm::ColumnsOf(tensor);
-  const bool wide = vlm::RowBoundOf(tensor) * columns > std::numeric_limits<int32_t>::max();
-  return absl::StrCat(pointer, " + ", row, " * ", columns, wide ? "LL" : "");
+std::string AddressOf(const std::string& pointer, mlir::Value tensor, const std::string& row,
+                      const std::string& column) {
+  if (vlm::TensorTypeOf(tensor).getRank() == 1) return absl::StrCat(pointer, " + ", column);
+  return absl::StrFormat("InRow<%d>(%s + %s, %s)", vlm::ColumnsOf(tensor), pointer, column, row);
 }
 
 // Writes the four functions of one segment, by evaluating its results on demand.
@@ -43,7 +41,7 @@ class SegmentWriter {
 
   absl::Status Write() {
     const Columns own = {.adjacent = segment_.rope_half == 0 && !segment_.one_column() && segment_.width % 2 == 0};
-    for (mlir::OpOperand* result : segment_.results) Deliver(*result, Evaluate(result->get(), own), own);
+    for (mlir::OpOperand* result : segment_.results) Deliver(*result, own);
     finish = std::exchange(body_, "");
     values_.clear();
     const std::string input = segment_.norm != nullptr ? Evaluate(segment_.norm->getOperand(0), norm_columns_) : "{}";
@@ -63,6 +61,7 @@ class SegmentWriter {
 
   // How many members of each type the segment needs in `Fetched`, which the segments share.
   std::map<std::string, int> members;
+  int row_registers = 0;
   std::string fetch_early;
   std::string fetch;
   std::string norm_input;
@@ -78,6 +77,9 @@ class SegmentWriter {
     if (member.empty()) {
       member = "fetched." + MemberName(type, members[type]++);
       absl::StrAppend(early ? &fetch_early : &fetch, member, " = ", expression, ";\n");
+      if (absl::StrContains(expression, "row") || absl::StrContains(expression, "fetched.")) {
+        row_registers += type == "Adjacent<float>" || type.starts_with("Loose") ? 2 : 1;
+      }
     }
     return member;
   }
@@ -94,8 +96,9 @@ class SegmentWriter {
   }
 
   std::string Load(mlir::Value tensor, const std::string& row, const Columns& at, bool early) {
-    const std::string start = RowStart(kernel_.Read(tensor), tensor, row);
-    return FetchPair(tensor, at, early, [&](const std::string& column) { return start + " + " + column; });
+    const std::string pointer = kernel_.Read(tensor);
+    return FetchPair(tensor, at, early,
+                     [&](const std::string& column) { return AddressOf(pointer, tensor, row, column); });
   }
 
   std::string Index(mlir::Value indices, const std::string& at) {
@@ -232,9 +235,14 @@ class SegmentWriter {
     if (!segment_.one_column()) absl::StrAppend(&body_, "Store(keep, ", address(at.second), ", ", value, ".y);\n");
   }
 
-  void Deliver(mlir::OpOperand& use, const std::string& value, const Columns& at) {
+  void Deliver(mlir::OpOperand& use, const Columns& at) {
     auto fusion = llvm::cast<vlm::FusionOp>(region_.getParentOp());
-    if (&region_ == &fusion.getPrologue()) return absl::StrAppend(&body_, "return ", value, ";\n");
+    const bool returns = &region_ == &fusion.getPrologue();
+    // A store rounds by itself.
+    auto cast = use.get().getDefiningOp<vlm::CastOp>();
+    const std::string value =
+        Evaluate(!returns && cast && cast->getParentRegion() == &region_ ? cast.getInput() : use.get(), at);
+    if (returns) return absl::StrAppend(&body_, "return ", value, ";\n");
     if (auto write = llvm::dyn_cast<vlm::KvWriteOp>(use.getOwner())) {
       const vlm::KvCacheType cache = write.getCache().getType();
       const std::string layer =
@@ -247,8 +255,8 @@ class SegmentWriter {
       });
     }
     const mlir::Value result = fusion.getResult(use.getOperandNumber());
-    const std::string start = RowStart(kernel_.Write(result), result, "row");
-    Store(value, at, [&](const std::string& column) { return start + " + " + column; });
+    const std::string pointer = kernel_.Write(result);
+    Store(value, at, [&](const std::string& column) { return AddressOf(pointer, result, "row", column); });
   }
 
   mlir::Region& region_;
@@ -281,6 +289,7 @@ absl::Status DefineFunctor(std::string_view name, mlir::Region& region, const Co
                            KernelBuilder& kernel) {
   std::vector<SegmentWriter> segments;
   std::map<std::string, int> members;
+  int row_registers = 0;
   std::string begins;
   std::string ends;
   for (const Segment& segment : pairs.segments) {
@@ -288,17 +297,19 @@ absl::Status DefineFunctor(std::string_view name, mlir::Region& region, const Co
     absl::StrAppend(&ends, "segment == ", segments.size(), " ? ", segment.end(), " : ");
     RETURN_IF_ERROR(segments.emplace_back(region, segment, kernel).Write());
     for (const auto& [type, count] : segments.back().members) members[type] = std::max(members[type], count);
+    row_registers = std::max(row_registers, segments.back().row_registers);
   }
+  const char* norm = pairs.centres ? "kLayer" : "kRms";
   std::string text = absl::StrFormat(
-      "struct %s {\n  static constexpr int kSegments = %d;\n  static constexpr Norm kNorm = Norm::%s;\n  static "
-      "constexpr int kNormSize = %d;\n"
+      "struct %s {\n"
+      "  static constexpr int kSegments = %d;\n"
+      "  static constexpr Norm kNorm = Norm::%s;\n"
+      "  static constexpr int kNormSize = %d;\n"
+      "  static constexpr int kRowRegisters = %d;\n"
       "  static constexpr int Begin(int segment) { return %s0; }\n"
-      "  static constexpr int End(int segment) { return %s0; }\n  struct Fetched {\n",
-      name, segments.size(),
-      pairs.norm_size == 0 ? "kNone"
-      : pairs.centres      ? "kLayer"
-                           : "kRms",
-      pairs.norm_size, begins, ends);
+      "  static constexpr int End(int segment) { return %s0; }\n"
+      "  struct Fetched {\n",
+      name, segments.size(), pairs.norm_size == 0 ? "kNone" : norm, pairs.norm_size, row_registers, begins, ends);
   for (const auto& [type, count] : members) {
     for (int index = 0; index < count; ++index) {
       absl::StrAppend(&text, "    ", type, " ", SegmentWriter::MemberName(type, index), ";\n");

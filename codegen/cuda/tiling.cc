@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 #include <optional>
+#include <ranges>
 
 namespace vlmc {
 namespace {
@@ -46,8 +47,7 @@ double MatmulCost(const MatmulTiling& tiling, int64_t rows, const WeightShape& w
   const auto splits = static_cast<double>(tiling.splits);
   // For 64 inputs of depth.
   const double tensor_cores = tiles * (width + 12) / 2;
-  const double unpacking =
-      weights.bits == 16 ? 0 : tiles * (weights.bits == 4 ? 32 : 48) * (tiling.takes_turns ? 1.5 : 1);
+  const double unpacking = weights.bits == 16 ? 0 : tiles * (weights.bits == 4 ? 32 : 48);
   const double copying =
       (tiles * static_cast<double>(weights.unit_bytes * 64) / static_cast<double>(weights.unit_depth) +
        width * 128 / static_cast<double>(tiling.peers)) /
@@ -113,7 +113,9 @@ MatmulTiling TileMatmul(int64_t rows, const WeightShape& weights) {
         consider({.rows = width, .tiles_per_warp = tiles, .peers = 1, .splits = splits});
       if (width >= 96) consider({.rows = width, .tiles_per_warp = tiles, .peers = 2, .splits = 1});
     }
-    if (doubles) consider({.rows = width, .tiles_per_warp = 2, .takes_turns = true, .peers = 2, .splits = 1});
+    // Unpacking needs both warpgroups to keep the tensor cores busy.
+    if (doubles && weights.bits == 16)
+      consider({.rows = width, .tiles_per_warp = 2, .takes_turns = true, .peers = 2, .splits = 1});
   }
   return best;
 }
@@ -139,9 +141,11 @@ AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed) {
 
 AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest) {
   const int64_t tiles = CeilDiv(shape.tokens * shape.query_heads / shape.kv_heads, 64) * shape.kv_heads;
-  const bool short_spans = longest != 0 && longest <= 128;
-  // Fewer warpgroups where rows share no keys, where that spreads them over more SMs, or for a large head's registers.
-  int64_t warpgroups = short_spans || tiles <= kSms ? 1 : shape.head_size <= 128 ? 3 : 2;
+  const bool short_spans = IsShortSpan(longest);
+  // Warpgroups share a block's keys and hide each other's waits, as far as their registers allow.
+  const int64_t most = short_spans ? 1 : shape.head_size <= 80 ? 4 : shape.head_size <= 128 ? 3 : 2;
+  const auto cost = [&](int64_t count) { return CeilDiv(tiles, count * kSms) * (4 + count); };
+  int64_t warpgroups = std::ranges::min(std::views::iota(int64_t{1}, most + 1), {}, cost);
   const int64_t stage_bytes = shape.head_size * 64 * 2 * 2 + 2 * kBarrierBytes;
   int64_t most_stages = short_spans ? 2 : warpgroups == 1 ? 3 : 5;
   // Short spans are bound by latency, which other blocks on the SM hide.
@@ -156,11 +160,13 @@ AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest)
 }
 
 RowwiseTiling TileRowwise(int64_t rows, int64_t pairs, int64_t norm_pairs) {
-  constexpr int64_t kThreads = 256;
   const int64_t group_pairs = norm_pairs != 0 ? norm_pairs : kRowwisePairs;
-  const int64_t team_threads = group_pairs <= (rows >= 1024 ? 640 : 128) ? 32 : kThreads;
-  const int64_t blocks = CeilDiv(rows * CeilDiv(pairs, group_pairs), kThreads / team_threads);
-  return {.geometry = {.blocks = std::min(blocks, 8 * kSms), .threads = kThreads, .shared_bytes = kThreads / 32 * 4},
+  const int64_t threads = group_pairs <= 640 && rows >= 1024 ? 128 : 256;
+  const int64_t team_threads = group_pairs <= 128 ? 32 : threads;
+  const int64_t blocks = CeilDiv(rows * CeilDiv(pairs, group_pairs), threads / team_threads);
+  return {.geometry = {.blocks = std::min(blocks, 2048 / threads * kSms),
+                       .threads = threads,
+                       .shared_bytes = threads / 32 * 4},
           .group_pairs = group_pairs,
           .team_threads = team_threads};
 }

@@ -75,6 +75,7 @@ struct AttentionTiling {
 // `mixed` is for jobs that also prefill, where few of the sequences may be decoding.
 AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed);
 // `longest` is the most keys that a query sees, or 0 if that has no limit.
+inline bool IsShortSpan(int64_t longest) { return longest != 0 && longest <= 128; }
 AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest);
 
 struct RowwiseTiling {

@@ -7,9 +7,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/log/check.h"
+#include "runtime/cpu/thread_pool.h"
 #include "runtime/cuda/job_graph.h"
 #include "runtime/cuda/weight_upload.h"
 #include "support/math.h"
+#include "support/parallel.h"
 
 namespace vlmc {
 namespace {
@@ -17,6 +19,9 @@ namespace {
 // Kernels, graphs and the rounding of each allocation to 2 MiB.
 constexpr uint64_t kDriverReserveBytes = uint64_t{512} << 20;
 constexpr int64_t kOutputAlignment = 256;
+// One thread takes a millisecond to stage the pixels of a megapixel image.
+constexpr int kMaxCopiers = 6;
+constexpr int64_t kCopyBytes = 256 << 10;
 
 absl::StatusOr<int> AttributeOf(CUdevice device, CUdevice_attribute attribute) {
   int value = 0;
@@ -202,7 +207,11 @@ class CudaDevice final : public Device {
     RETURN_IF_ERROR(flight.inputs.Reserve(end));
     for (const Job::Input& input : job.inputs) {
       const JobGraph::Input place = place_of(input);
-      if (place.bytes > 0) std::ranges::copy(input.bytes, flight.inputs.data() + place.offset);
+      if (place.bytes == 0) continue;
+      std::byte* to = flight.inputs.data() + place.offset;
+      copiers_.RunRanges(std::ssize(input.bytes), kCopyBytes, [&](int64_t first, int64_t last) {
+        std::ranges::copy(input.bytes.subspan(first, last - first), to + first);
+      });
     }
     RETURN_IF_CUDA_ERROR(cuMemcpyHtoDAsync, placement_.inputs, flight.inputs.data(), end, stream_.get());
     return absl::OkStatus();
@@ -253,6 +262,7 @@ class CudaDevice final : public Device {
   Stream stream_;
   absl::flat_hash_map<std::vector<int>, JobGraph> graphs_;
   std::array<Flight, kMaxJobsInFlight> flights_;
+  cpu::ThreadPool copiers_{std::min(kMaxCopiers, AvailableProcessors())};
   int64_t submitted_ = 0;
   int64_t finished_ = 0;
 };

@@ -146,7 +146,9 @@ class DecodeAttention {
     }
     rows.Mask(scores, first_key, {keys, keys});
     u32 weights[1][4];
-    rows.Weigh(scores, Config::kScale, weights);
+    rows.Exponentiate(scores, Config::kScale);
+    rows.RescaleOutput();
+    rows.PackWeights(scores, weights);
 
     // Slots past the context hold anything, and a weight of 0 would not hide a NaN.
     const auto mask = [&](int key) { return (key <= keys.last ? 0xFFFFU : 0) | (key < keys.last ? 0xFFFF0000U : 0); };

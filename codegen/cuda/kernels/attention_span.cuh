@@ -20,7 +20,8 @@ struct SpanTile {
   int Page(int index) const { return index; }
 };
 
-// `vlm.span_attention`. Blocks that run together take the same head, whose keys and values then stay in the L2 cache.
+// `vlm.span_attention`. Where spans are long, blocks that run together take the same head, whose keys and values then
+// stay in the L2 cache. Short spans go backwards through the rows, for the reason that row-wise kernels do.
 template <typename Config, typename Args, typename T>
 void SpanAttention(const Args& args, const T* queries, const T* cache, const int2* spans, const int* row_count) {
   constexpr int kRows = Flash<Config>::kRows;
@@ -29,9 +30,9 @@ void SpanAttention(const Args& args, const T* queries, const T* cache, const int
   const int rows = *row_count;
   const int tiles = CeilDiv(rows, kRows);
   for (int item = Block(); item < tiles * Config::kQueryHeads; item += static_cast<int>(gridDim.x)) {
-    const int first_row = item % tiles * kRows;
-    flash.Attend(args, queries, cache,
-                 SpanTile{first_row, min(first_row + kRows, rows) - 1, item / tiles, rows, spans});
+    const int first_row = (Config::kShortSpans ? tiles - 1 - item / Config::kQueryHeads : item % tiles) * kRows;
+    const int head = Config::kShortSpans ? item % Config::kQueryHeads : item / tiles;
+    flash.Attend(args, queries, cache, SpanTile{first_row, min(first_row + kRows, rows) - 1, head, rows, spans});
   }
   WaitForEarlierSteps();
 }

@@ -4,8 +4,9 @@
 
 namespace vlmc {
 
-// Flash attention on `wgmma`, a tile of query rows at a time. A block takes 64 rows for each of its warpgroups, which
-// drift apart so that one's softmax overlaps another's products. Pages are summed in order, whatever the batch.
+// Flash attention on `wgmma`, a tile of query rows at a time. A block takes 64 rows for each of its warpgroups.
+// The softmax of one page runs while the values of the page before it are multiplied. Pages are summed in order,
+// whatever the batch.
 //
 // A tile says what its rows are, and which keys they see:
 //   first_row, last_row, kv_head
@@ -25,7 +26,12 @@ class Flash {
   static constexpr int kStages = Config::kStages;
   // Pages in flight. The other stages let warpgroups lag without holding up the thread that copies.
   static constexpr int kAhead = (kStages + 1) / 2;
+  static_assert(kAhead < kStages);
   static constexpr int kBlockBytes = 8 * kHeadSize * sizeof(T);  // Eight keys.
+
+  using Scores = float[kKeys / 2];
+  using Weights = u32[kKeys / 16][4];
+  using Output = float[kHeadSize / 2];
 
   struct Shared {
     T ring[kStages][2][kKeys * kHeadSize];
@@ -88,6 +94,36 @@ class Flash {
     PublishToWarpgroup();
   }
 
+  void MultiplyKeys(Scores& scores) {
+    const SharedOperand queries = SharedOperand::Blocked(shared_.queries[warp_ / 4], 128, sizeof shared_.queries[0][0]);
+    const SharedOperand keys = SharedOperand::Blocked(shared_.ring[ring_.slot][0], 128, kBlockBytes);
+    BeginWgmmas();
+#pragma unroll
+    for (int step = 0; step < kSteps; ++step) {
+      Config::ScoreWgmma::Multiply(scores, queries + step * 256, keys + FirstColumnOf(step) * 16, step > 0);
+    }
+    CommitWgmmas();
+  }
+
+  void MultiplyValues(Output& output, Weights& weights, int stage) {
+    const SharedOperand values = SharedOperand::Blocked(shared_.ring[stage][1], kBlockBytes, 128);
+    Pin(output);
+#pragma unroll
+    for (auto& operand : weights) Pin(operand);
+    BeginWgmmas();
+#pragma unroll
+    for (int step = 0; step < kKeys / 16; ++step) {
+      Config::OutputWgmma::Multiply(output, weights[step], values + step * 2 * kBlockBytes, true);
+    }
+    CommitWgmmas();
+  }
+
+  void EndValues(Output& output, int stage) {
+    WaitForWgmmas<0>();
+    Pin(output);
+    if (threadIdx.x % 128 == 0) shared_.drained[stage].Arrive();
+  }
+
  public:
   static constexpr int kRows = 64 * kWarpgroups;
 
@@ -113,7 +149,7 @@ class Flash {
     const int first_page = tile.Keys(tile.first_row).first / kKeys;
     const int last_page = tile.Keys(tile.last_row).last / kKeys;
     WaitForEarlierSteps();
-    for (int page = first_page; page <= min(last_page, first_page + kAhead - 1); ++page) {
+    for (int page = first_page; page <= min(last_page, first_page + kAhead); ++page) {
       Request(layer, tile.Page(page), tile.kv_head);
     }
 
@@ -121,47 +157,48 @@ class Flash {
       return queries + (tile.Token(row) * Config::kQueryHeads + tile.Head(row)) * kHeadSize;
     };
     StageQueries({query_of(own_rows[0]), query_of(own_rows[1])});
-    const SharedOperand own_queries =
-        SharedOperand::Blocked(shared_.queries[warp_ / 4], 128, sizeof shared_.queries[0][0]);
     SoftmaxRows<T, kHeadSize> rows;
-
-    int next_page = tile.Page(min(first_page + kAhead, last_page));
-    for (int page = first_page; page <= last_page; ++page, ring_.Advance()) {
-      if (page + kAhead <= last_page) Request(layer, next_page, tile.kv_head);
-      next_page = tile.Page(min(page + kAhead + 1, last_page));
-      const int first_key = page * kKeys;
+    Scores scores;
+    Weights weights;
+    const auto start_scores = [&](int page) {
       shared_.landed[ring_.slot].Wait(ring_.parity);
-      if (first_key + kKeys > tile.key_count) ClearValuesFrom(tile.key_count - first_key);
-
-      float scores[kKeys / 2];
-      const SharedOperand keys = SharedOperand::Blocked(shared_.ring[ring_.slot][0], 128, kBlockBytes);
-      BeginWgmmas();
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        Config::ScoreWgmma::Multiply(scores, own_queries + step * 256, keys + FirstColumnOf(step) * 16, step > 0);
-      }
-      CommitWgmmas();
-      WaitForWgmmas<0>();
+      if ((page + 1) * kKeys > tile.key_count) ClearValuesFrom(tile.key_count - page * kKeys);
+      MultiplyKeys(scores);
+    };
+    const auto exponentiate = [&](int page) {
       Pin(scores);
+      if (page * kKeys < common.first || (page + 1) * kKeys - 1 > common.last)
+        rows.Mask(scores, page * kKeys, own_keys);
+      rows.Exponentiate(scores, Config::kScale);
+      Pin(scores);
+    };
 
-      if (first_key < common.first || first_key + kKeys - 1 > common.last) rows.Mask(scores, first_key, own_keys);
-      u32 weights[kKeys / 16][4];
-      rows.Weigh(scores, Config::kScale, weights);
-
-      const SharedOperand values = SharedOperand::Blocked(shared_.ring[ring_.slot][1], kBlockBytes, 128);
-      Pin(rows.output);
-#pragma unroll
-      for (auto& operand : weights) Pin(operand);
-      BeginWgmmas();
-#pragma unroll
-      for (int step = 0; step < kKeys / 16; ++step) {
-        Config::OutputWgmma::Multiply(rows.output, weights[step], values + step * 2 * kBlockBytes, true);
+    start_scores(first_page);
+    WaitForWgmmas<0>();
+    exponentiate(first_page);
+    rows.PackWeights(scores, weights);
+#pragma unroll 1
+    for (int page = first_page + 1; page <= last_page; ++page) {
+      const int wanted = tile.Page(min(page + kAhead, last_page));
+      const int previous = ring_.slot;
+      ring_.Advance();
+      start_scores(page);
+      MultiplyValues(rows.output, weights, previous);
+      WaitForWgmmas<1>();
+      exponentiate(page);
+      // Far into a row, its peak seldom moves. The branch also stops ptxas from moving the wait above the softmax.
+      if (__any_sync(kAllLanes, rows.shrink[0] != 1 || rows.shrink[1] != 1)) {
+        WaitForWgmmas<0>();
+        Pin(rows.output);
+        rows.RescaleOutput();
       }
-      CommitWgmmas();
-      WaitForWgmmas<0>();
-      Pin(rows.output);
-      if (threadIdx.x % 128 == 0) shared_.drained[ring_.slot].Arrive();
+      EndValues(rows.output, previous);
+      if (page + kAhead <= last_page) Request(layer, wanted, tile.kv_head);
+      rows.PackWeights(scores, weights);
     }
+    MultiplyValues(rows.output, weights, ring_.slot);
+    EndValues(rows.output, ring_.slot);
+    ring_.Advance();
 
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -8,6 +8,7 @@
 //
 //   kSegments, Begin(s), End(s)        pairs between segments are padding
 //   Fetched                            all that a pair loads
+//   kRowRegisters                      what the part of that which differs from row to row takes
 //   FetchEarly<s>(args, row, pair, f)  the loads that may come before WaitForEarlierSteps
 //   Fetch<s>(args, row, pair, f)       the other loads
 //   kNorm, NormInput<s>(f, pair)       the pair of values that a norm reads, where there is a norm

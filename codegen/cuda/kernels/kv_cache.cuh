@@ -26,8 +26,9 @@ struct KvCache {
 
   // `column` counts across all heads.
   static T* At(T* layer, u32 slot, int plane, u32 column) {
-    return Tokens(layer, slot / kPageTokens, plane, column / kHeadSize) +
-           Offset(slot % kPageTokens, column % kHeadSize);
+    const u32 head = plane * kHeads + column / kHeadSize;
+    const u32 in_page = head * kPageTokens * kHeadSize + Offset(slot % kPageTokens, column % kHeadSize);
+    return InRow<kPageElements>(layer, slot / kPageTokens) + in_page;
   }
 };
 

@@ -91,13 +91,17 @@ class Matmul {
         first_unit_(rank_ % kSplits * kTileUnits / kSplits),
         end_unit_((rank_ % kSplits + 1) * kTileUnits / kSplits) {}
 
-  // Blocks that run together take the same weights for different rows, so weights leave memory once.
+  // Blocks that run together cover a band of rows and a few columns, so what they share comes from the L2 cache.
   template <typename Visit>
   void ForEachPatch(Visit&& visit) const {
+    constexpr int kBand = 2048 / kRows;
     const int row_patches = CeilDiv(rows_, kRows);
     const int stride = static_cast<int>(gridDim.x) / kCluster;
     for (int patch = Block() / kCluster; patch < row_patches * kColumnPatches; patch += stride) {
-      visit(Patch{patch % row_patches * kRows, (patch / row_patches * kPeers + rank_ % kPeers) * kTiles,
+      const int first = patch / (kBand * kColumnPatches) * kBand;
+      const int height = min(kBand, row_patches - first);
+      const int index = patch % (kBand * kColumnPatches);
+      visit(Patch{(first + index % height) * kRows, (index / height * kPeers + rank_ % kPeers) * kTiles,
                   patch + stride >= row_patches * kColumnPatches});
     }
   }
@@ -106,6 +110,7 @@ class Matmul {
   void ForEachStage(int bytes, Copy&& copy) {
     RingCursor<kStages> ring;
     ForEachPatch([&](const Patch& patch) {
+#pragma unroll 1
       for (int unit = first_unit_; unit < end_unit_; ++unit, ring.Advance()) {
         shared_.drained[ring.slot].Wait(ring.parity ^ 1);
         if (Lane() == 0) shared_.landed[ring.slot].ArriveExpecting(bytes);
@@ -266,38 +271,42 @@ class Matmul {
     });
   }
 
-  // Runs the epilogue on kCount runs of eight rows, loading for a batch of them before storing any.
-  template <int kCount, typename Args, typename SumsOf>
+  // Runs the epilogue on kCount runs of eight rows, for tile kEach of the warp and those after it.
+  template <int kCount, int kEach = 0, typename Args, typename SumsOf>
   void Finish(const Args& args, const Patch& patch, int first_eight, int stride, SumsOf&& sums_of) const {
-    constexpr int kBatch = Min(kCount, kRows * kTilesEach > 384                             ? 2
-                                       : kRows * kTilesEach > 320 || Config::kThreads < 384 ? 4
-                                                                                            : 8);
-    const int end_row = min(rows_, patch.first_row + kRows);
+    const int own_row = patch.first_row + first_eight * 8 + 2 * FragmentColumn();
+    const int rows_left = min(rows_, patch.first_row + kRows) - own_row;
+    const int pair = (patch.first_tile + TileOf(kEach)) * 8 + FragmentRow();
+    const auto offset_of = [&](int index) { return index / 2 * stride * 8 + index % 2; };
+    InSegment<Epilogue>(pair, [&]<int kSegment>(Int<kSegment>) {
+      InBatches<0, kCount, kEach * kCount>([&]<int kFirst, int kBatch>(Int<kFirst>, Int<kBatch>) {
+        typename Epilogue::Fetched fetched[2 * kBatch];
 #pragma unroll
-    for (int each = 0; each < kTilesEach; ++each) {
-      const int pair = (patch.first_tile + TileOf(each)) * 8 + FragmentRow();
-      InSegment<Epilogue>(pair, [&]<int kSegment>(Int<kSegment>) {
-        const auto row_of = [&](int index) {
-          return patch.first_row + (first_eight + index / 2 * stride) * 8 + 2 * FragmentColumn() + index % 2;
-        };
+        for (int index = 0; index < 2 * kBatch; ++index) {
+          fetched[index] =
+              FetchAll<Epilogue, kSegment>(args, own_row + min(offset_of(2 * kFirst + index), rows_left - 1), pair);
+        }
 #pragma unroll
-        for (int first = 0; first < kCount; first += kBatch) {
-          typename Epilogue::Fetched fetched[2 * kBatch];
-#pragma unroll
-          for (int index = 0; index < 2 * Min(kBatch, kCount - first); ++index) {
-            fetched[index] = FetchAll<Epilogue, kSegment>(args, min(row_of(2 * first + index), end_row - 1), pair);
-          }
-#pragma unroll
-          for (int run = 0; run < Min(kBatch, kCount - first); ++run) {
-            const float4 sum = sums_of(each, first_eight + (first + run) * stride);
-            const int row = row_of(2 * (first + run));
-            Epilogue::template Finish<kSegment>(args, row, pair, fetched[2 * run], {sum.x, sum.z}, {}, row < end_row);
-            Epilogue::template Finish<kSegment>(args, row + 1, pair, fetched[2 * run + 1], {sum.y, sum.w}, {},
-                                                row + 1 < end_row);
-          }
+        for (int run = 0; run < kBatch; ++run) {
+          const float4 sum = sums_of(kEach, first_eight + (kFirst + run) * stride);
+          const int offset = offset_of(2 * (kFirst + run));
+          Epilogue::template Finish<kSegment>(args, own_row + offset, pair, fetched[2 * run], {sum.x, sum.z}, {},
+                                              offset < rows_left);
+          Epilogue::template Finish<kSegment>(args, own_row + offset + 1, pair, fetched[2 * run + 1], {sum.y, sum.w},
+                                              {}, offset + 1 < rows_left);
         }
       });
-    }
+    });
+    if constexpr (kEach + 1 < kTilesEach) Finish<kCount, kEach + 1>(args, patch, first_eight, stride, sums_of);
+  }
+
+  // An epilogue waits for memory once a batch, so a batch loads into all the registers that the runs before it freed.
+  template <int kFirst, int kCount, int kDoneBefore, typename Visit>
+  static void InBatches(Visit&& visit) {
+    constexpr int kSpare = (Config::kThreads == 384 ? 216 : 64) - kTilesEach * kRows / 2 + 4 * (kDoneBefore + kFirst);
+    constexpr int kBatch = Min(kCount - kFirst, Max(2, kSpare / Max(2, 2 * Epilogue::kRowRegisters)));
+    visit(Int<kFirst>{}, Int<kBatch>{});
+    if constexpr (kFirst + kBatch < kCount) InBatches<kFirst + kBatch, kCount, kDoneBefore>(visit);
   }
 
   Shared& shared_;

@@ -31,6 +31,7 @@ struct Int {
 
 constexpr int CeilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int Min(int a, int b) { return a < b ? a : b; }
+constexpr int Max(int a, int b) { return a < b ? b : a; }
 
 inline float Infinity() { return __uint_as_float(0x7F800000); }
 
@@ -119,6 +120,12 @@ inline u32 MaskAndSet(u32 value, u32 mask, u32 bits) {
   u32 result;
   asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(value), "r"(mask), "r"(bits));
   return result;
+}
+
+// As an array index, a constant part of `row` becomes an instruction's offset. A product would cost four instructions.
+template <i64 kStride, typename T>
+T* InRow(T* base, int row) {
+  return reinterpret_cast<T(*)[kStride]>(base)[row];
 }
 
 inline float Exp2(float value) {

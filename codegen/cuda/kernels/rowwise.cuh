@@ -32,8 +32,9 @@ void Rowwise(const Args& args, const int* row_count) {
   const int items = *row_count * kGroups;
   const int member = static_cast<int>(threadIdx.x) % kTeam;
   WaitForEarlierSteps();
-  for (int item = Block() * kTeams + static_cast<int>(threadIdx.x) / kTeam; item < items;
-       item += static_cast<int>(gridDim.x) * kTeams) {
+  // Backwards: the step before wrote the last rows last, so the L2 cache has them, and the next step wants the first.
+  for (int item = items - 1 - Block() * kTeams - static_cast<int>(threadIdx.x) / kTeam; item >= 0;
+       item -= static_cast<int>(gridDim.x) * kTeams) {
     const int row = item / kGroups;
     const int first = item % kGroups * Config::kGroupPairs;
     InSegment<Body>(first, [&]<int kSegment>(Int<kSegment>) {

@@ -23,6 +23,7 @@ struct SoftmaxRows {
   float output[kHeadSize / 2] = {};
   float peak[2] = {-1e30F, -1e30F};  // Finite, so that a row with no keys yet subtracts no infinity from itself.
   float weight[2] = {};              // Each lane's share.
+  float shrink[2];                   // What the latest scores do to all earlier weights.
 
   template <int kCount>
   static void Mask(float (&scores)[kCount], int first_key, const KeyRange (&ranges)[2]) {
@@ -34,31 +35,40 @@ struct SoftmaxRows {
     }
   }
 
-  // Turns scores into the operand that multiplies the values, and rescales the output to suit.
+  // Turns scores into weights in place. The output must be rescaled before they are used.
   template <int kCount>
-  void Weigh(float (&scores)[kCount], float scale, u32 (&weights)[kCount / 8][4]) {
+  void Exponentiate(float (&scores)[kCount], float scale) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       float most = -Infinity();
 #pragma unroll
-      for (int index = 2 * half; index < kCount; index += 4)
+      for (int index = 2 * half; index < kCount; index += 4) {
         most = fmaxf(most, fmaxf(scores[index], scores[index + 1]));
+      }
       most = fmaxf(peak[half], MaxOfLanes<4>(most) * scale);
-      const float shrink = Exp2(peak[half] - most);
+      shrink[half] = Exp2(peak[half] - most);
       peak[half] = most;
-      weight[half] *= shrink;
+      weight[half] *= shrink[half];
 #pragma unroll
       for (int index = 2 * half; index < kCount; index += 4) {
-        const float first = Exp2(fmaf(scores[index], scale, -most));
-        const float second = Exp2(fmaf(scores[index + 1], scale, -most));
-        weight[half] += first + second;
-        weights[index / 8][index / 2 % 4] = Pack<T>(first, second);
+        scores[index] = Exp2(fmaf(scores[index], scale, -most));
+        scores[index + 1] = Exp2(fmaf(scores[index + 1], scale, -most));
+        weight[half] += scores[index] + scores[index + 1];
       }
+    }
+  }
+
+  void RescaleOutput() {
 #pragma unroll
-      for (int index = 2 * half; index < kHeadSize / 2; index += 4) {
-        output[index] *= shrink;
-        output[index + 1] *= shrink;
-      }
+    for (int index = 0; index < kHeadSize / 2; ++index) output[index] *= shrink[index / 2 % 2];
+  }
+
+  // Makes the operand that multiplies the values.
+  template <int kCount>
+  static void PackWeights(const float (&weights)[kCount], u32 (&operand)[kCount / 8][4]) {
+#pragma unroll
+    for (int index = 0; index < kCount; index += 2) {
+      operand[index / 8][index / 2 % 4] = Pack<T>(weights[index], weights[index + 1]);
     }
   }
 };
