@@ -108,7 +108,7 @@ class TextGraph {
     if (pool >= limits_.visual_pools) return hidden;
     const std::string port = absl::StrCat(ports::kVisualPoolPrefix, pool);
     const Value source =
-        entry.Port(port, vlm::kInputAttr,
+        entry.Port(port, vlm::kOutputAttr,
                    mlir::RankedTensorType::get({limits_.pool_rows, decoder_.hidden_size}, builder_.getF32Type()));
     const vlm::OverlayKind kind = pool == 0 ? vlm::OverlayKind::replace : vlm::OverlayKind::add;
     return blocks_.Emit<vlm::OverlayOp>(port, hidden.getType(), kind, hidden, source, rows);
