@@ -38,5 +38,8 @@ dependencies:
   - indicators=2.3
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  - libdeflate=1.25
   - libwebp-base=1.6.0
   - giflib=6.1.3
+  - simdutf=8.2.0
+  - prometheus-cpp=1.3.0

@@ -9,8 +9,12 @@ dependencies:
   - numpy=2.5.4
   - pillow=12.3.0
   - torchvision=0.28.0=cpu*
-  - ffmpeg
+  - ffmpeg=9.0.2
   - openai=2.29.0
+  - jsonschema=4.26.0
+  - prometheus_client=0.26.0
+  - matplotlib-base=3.11.2
+  - websocket-client
   - pytest=9.1.1
   - pytest-xdist=3.8.0
   - ruff=0.16.9

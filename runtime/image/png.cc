@@ -1,5 +1,5 @@
+#include <libdeflate.h>
 #include <png.h>
-#include <zlib.h>
 
 #include <csetjmp>
 #include <cstring>
@@ -22,7 +22,9 @@ struct Chunk {
 
   std::string_view type() const { return AsText(whole.subspan(4, 4)); }
   Bytes data() const { return whole.subspan(8, whole.size() - kChunkFrameBytes); }
-  bool IsIntact() const { return crc32(0, DataOf(whole) + 4, whole.size() - 8) == BigEndian(whole.last(4), 0, 4); }
+  bool IsIntact() const {
+    return libdeflate_crc32(0, DataOf(whole) + 4, whole.size() - 8) == BigEndian(whole.last(4), 0, 4);
+  }
 };
 
 // Stops at the image's end, or at a chunk that is cut short.

@@ -1,9 +1,9 @@
 #include "runtime/image/png_plain.h"
 
-#define ZLIB_CONST
-#include <zlib.h>
+#include <libdeflate.h>
 
 #include <cstring>
+#include <memory>
 #include <utility>
 
 #include "hwy/highway.h"
@@ -23,16 +23,10 @@ constexpr hn::FixedTag<uint8_t, 4> kPackedPixel;
 using Pixel = hn::Vec<decltype(kPixel)>;
 
 bool Inflate(std::string_view stream, PixelBuffer& out) {
-  z_stream state = {.next_in = reinterpret_cast<const Bytef*>(stream.data()),
-                    .avail_in = static_cast<uInt>(stream.size()),
-                    .next_out = out.data(),
-                    .avail_out = static_cast<uInt>(out.size())};
-  if (inflateInit(&state) != Z_OK) return false;
-  // The chunks' checksums cover the same data, in far fewer bytes.
-  inflateValidate(&state, 0);
-  const bool filled = inflate(&state, Z_FINISH) == Z_STREAM_END && state.avail_out == 0;
-  inflateEnd(&state);
-  return filled;
+  const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
+      libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  return inflater != nullptr && libdeflate_zlib_decompress(inflater.get(), stream.data(), stream.size(), out.data(),
+                                                           out.size(), nullptr) == LIBDEFLATE_SUCCESS;
 }
 
 // Whichever of the three is nearest to left + above - corner, in a form that keeps the path from `left` short.
