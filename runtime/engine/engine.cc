@@ -87,6 +87,8 @@ absl::Status Engine::health() const {
   return health_;
 }
 
+EngineStats Engine::stats() const { return {}; }
+
 absl::Status Engine::WaitUntilEnded() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return outcome_.has_value(); });

@@ -13,6 +13,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "runtime/engine/engine_stats.h"
 #include "runtime/engine/memory_budget.h"
 #include "runtime/engine/request.h"
 #include "runtime/engine/scheduler.h"
@@ -28,7 +29,7 @@ struct EngineOptions {
   int vocab_size;
   std::vector<int32_t> stop_token_ids;  // The model's own.
   bool run_ahead = false;               // Submits the next step while this one runs.
-  int max_unfinished = 4096;            // Sequences that run or wait.
+  int max_unfinished = 16384;           // Sequences that run or wait.
 };
 
 // Generates text on a thread of its own, performing what the scheduler decides. All methods are thread-safe.
@@ -58,10 +59,12 @@ class Engine {
   // Fails every request, present and future, and returns once their listeners have been told.
   void Stop();
 
-  // Not ok once the engine has stopped or its device has failed.
+  // Not ok once the engine has stopped or its device has failed, or while a step is past `hang_timeout`.
   absl::Status health() const;
   // Waits until the engine has ended and has told all listeners. Returns the device's error, if that was the cause.
   absl::Status WaitUntilEnded();
+
+  EngineStats stats() const;
 
   const EngineOptions& options() const { return options_; }
   const BatchLimits& limits() const { return runner_.limits(); }

@@ -15,8 +15,15 @@ namespace vlmc {
 
 struct LoadOptions {
   MemoryFlags memory;
-  std::optional<int> max_sequences;  // Lowers the plan's limit.
+  std::optional<int> max_sequences;       // Lowers the plan's limit.
+  std::optional<int> max_batched_tokens;  // Likewise.
   int threads = 0;
+  bool prefix_caching = true;  // Of KV pages and of the vision tower's results.
+  int max_unfinished = 16384;  // Sequences that run or wait.
+  // The estimated time that prompts and images may add to a step which also gives tokens. The device has a default.
+  std::optional<double> prefill_budget_ms;
+  // A step that takes longer makes the engine unhealthy. By default a minute on a GPU, and an hour on the CPU.
+  std::optional<double> hang_timeout_seconds;
   std::optional<bool> run_ahead;  // By default, wherever a step runs beside the host.
 };
 

@@ -12,15 +12,31 @@
 
 namespace vlmc {
 
+class Grammar;
 struct VisualPrompt;
 
 inline constexpr size_t kMaxStopStrings = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr size_t kMaxStopTokens = 1024;
+inline constexpr int kMaxPatternTokens = 4096;  // Of an n-gram, or of a pattern that repeats.
 
 struct TokenBias {
   int32_t token;
   float bias;
+};
+
+// No run of `size` tokens may occur twice in a reply.
+struct NgramBan {
+  int size = 0;                 // 0 bans nothing.
+  int window = 0;               // If not 0, only runs inside the reply's last so many tokens count.
+  std::vector<int32_t> exempt;  // Tokens that are never banned.
+};
+
+// A reply ends once its last tokens are one pattern `min_count` times over.
+struct RepetitionDetection {
+  int max_pattern_size = 0;  // 0 detects nothing.
+  int min_pattern_size = 0;  // 0 is as 1.
+  int min_count = 0;
 };
 
 // Fields have the names and meanings of the API's.
@@ -35,6 +51,10 @@ struct SamplingSettings {
   std::vector<TokenBias> logit_bias;
   std::optional<uint64_t> seed;     // The engine draws one if there is none.
   std::optional<int> top_logprobs;  // 0 reports the chosen token's alone.
+  int min_tokens = 0;               // Before that many, stop tokens cannot be sampled and stop strings do not count.
+  NgramBan no_repeat_ngram;
+  RepetitionDetection repetition_detection;
+  std::shared_ptr<const Grammar> grammar;
 };
 
 // One sequence to generate.
@@ -46,15 +66,25 @@ struct Request {
   std::vector<int32_t> stop_token_ids;
   bool ignore_eos = false;  // Of the model's stop tokens only.
   std::vector<std::string> stop;
+  bool include_stop_str_in_output = false;
   bool skip_special_tokens = true;
-  bool starts_text = false;  // A chat reply does; a completion continues its prompt.
+  std::vector<int32_t> shown_special_tokens;  // Written even so, for a parser of tool calls or reasoning.
+  bool starts_text = false;                   // A chat reply does; a completion continues its prompt.
+  std::optional<int> prompt_logprobs;  // As `top_logprobs`, for the prompt. It is then not read from the prefix cache.
+  int priority = 0;                    // The lowest goes first, and may preempt.
+  std::string cache_salt;              // Only requests with the same salt share cached work.
 };
 
-enum class FinishReason : uint8_t { kNone, kStop, kLength, kError };
+enum class FinishReason : uint8_t { kNone, kStop, kLength, kRepetition, kError };
 
 struct TokenLogprob {
   int32_t token;
   float logprob;
+};
+
+struct ScoredToken {
+  float logprob;
+  std::vector<TokenLogprob> top_logprobs;
 };
 
 // One generated token, or the error that ends a sequence.
@@ -67,6 +97,11 @@ struct Output {
   FinishReason finish = FinishReason::kNone;
   absl::Status error;   // With kError.
   double tower_ms = 0;  // What the sequence's images and videos have taken on the device so far.
+
+  // In a sequence's first output alone.
+  int cached_tokens = 0;                     // Of the prompt, found in the prefix cache.
+  double queue_ms = 0;                       // From being submitted to being admitted.
+  std::vector<ScoredToken> prompt_logprobs;  // If asked for: one for each token of the prompt but the first.
 };
 
 // Makes `status` concern one field of a request: its message starts with the field, and FieldOf returns it.

@@ -8,9 +8,9 @@
 
 #include "absl/strings/match.h"
 #include "openssl/crypto.h"
-#include "openssl/sha.h"
 #include "runtime/server/api_error.h"
 #include "runtime/server/reply_writer.h"
+#include "support/digest.h"
 #include "support/json.h"
 #include "support/log.h"
 #include "support/status.h"
@@ -19,14 +19,6 @@ namespace vlmc {
 namespace {
 
 using Exchange = std::shared_ptr<HttpExchange>;
-using Digest = std::array<unsigned char, SHA256_DIGEST_LENGTH>;
-
-Digest DigestOf(std::string_view text) {
-  Digest digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());
-  return digest;
-}
-
 void RespondWithError(HttpExchange& exchange, const absl::Status& error) {
   const int status = HttpStatusOf(error);
   exchange.Respond(status, ErrorBody(status, error));
@@ -153,7 +145,7 @@ class Intake : public std::enable_shared_from_this<Intake> {
 class Api {
  public:
   Api(ServedModel model, const std::string& api_key) : model_(std::move(model)) {
-    if (!api_key.empty()) key_ = DigestOf(api_key);
+    if (!api_key.empty()) key_ = DigestOf(AsBytes(api_key));
   }
 
   void Handle(HttpRequest request, const Exchange& exchange) const {
@@ -184,7 +176,8 @@ class Api {
     constexpr std::string_view kScheme = "Bearer ";
     if (!key_) return true;
     if (!absl::StartsWithIgnoreCase(authorization, kScheme)) return false;
-    return CRYPTO_memcmp(DigestOf(authorization.substr(kScheme.size())).data(), key_->data(), key_->size()) == 0;
+    return CRYPTO_memcmp(DigestOf(AsBytes(authorization.substr(kScheme.size()))).data(), key_->data(), key_->size()) ==
+           0;
   }
 
   void Health(HttpRequest&, const Exchange& exchange) const {
