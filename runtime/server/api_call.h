@@ -8,23 +8,14 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/engine/engine.h"
-#include "runtime/engine/prompter.h"
 #include "runtime/server/media_links.h"
+#include "runtime/server/served_model.h"
 
 namespace vlmc {
 
 inline constexpr int kMaxChoices = 1024;  // Prompts times `n`.
 
-struct ServedModel {
-  std::vector<std::string> names;  // Responses give the first.
-  const Prompter* prompter;
-  Engine* engine;
-  MediaPolicy media_policy;
-  VisualOptions visual_options;  // For requests to start from.
-};
-
-enum class Endpoint : uint8_t { kChat, kCompletions };
+enum class Endpoint : uint8_t { kChat, kCompletions, kTokenize };
 
 // How the client wants its answer.
 struct ReplyFormat {
@@ -56,6 +47,8 @@ struct ApiCall {
 
 // The errors of both name the field as the client wrote it.
 absl::StatusOr<CallDraft> ReadCall(Endpoint endpoint, std::string_view body, const ServedModel& model);
+// For a body that has been parsed.
+absl::StatusOr<CallDraft> ReadParsedCall(Endpoint endpoint, Json body, const ServedModel& model);
 // `media` is what the draft's links hold.
 absl::StatusOr<ApiCall> FinishCall(CallDraft draft, std::vector<Media> media, const ServedModel& model,
                                    StageTimes& times, const std::atomic<bool>& cancel);
