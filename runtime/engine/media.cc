@@ -47,12 +47,18 @@ class MediaDecoder {
     const int workers = AvailableProcessors();
     std::vector<Clock::duration> busy(workers);
     std::vector<Clock::duration> resizing(workers);
-    RETURN_IF_ERROR(ParallelFor(tasks_.size(), workers, [&](size_t index, int worker) {
+    // Hashing comes last, so that a lone image's is done while it is decoded.
+    RETURN_IF_ERROR(ParallelFor(2 * tasks_.size(), workers, [&](size_t index, int worker) {
+      if (index >= tasks_.size()) return Hash(tasks_[index - tasks_.size()]);
       const Clock::time_point start = Clock::now();
       const absl::Status status = Run(tasks_[index], resizing[worker]);
       busy[worker] += Clock::now() - start;
       return InMedia(media_[tasks_[index].item], tasks_[index].file, status);
     }));
+    for (const Task& task : tasks_) {
+      Digest& source = visuals_[task.item].source;
+      source = Chained(Chained(source, static_cast<int>(media_[task.item].kind)), task.digest);
+    }
     const auto total = [](const std::vector<Clock::duration>& parts) {
       return static_cast<double>(std::reduce(parts.begin(), parts.end()).count());
     };
@@ -67,6 +73,7 @@ class MediaDecoder {
     size_t frame;  // Among those that are taken.
     size_t file;
     VideoInfo video;  // Of a video file.
+    Digest digest{};
   };
 
   absl::StatusOr<ImageSize> AddImageFile(size_t item, size_t frame, size_t file) {
@@ -106,8 +113,18 @@ class MediaDecoder {
     return Visual{.size = size, .video = std::move(sampling)};
   }
 
+  absl::Status CheckWanted() const {
+    return cancel_ != nullptr && *cancel_ ? absl::CancelledError("the request was cancelled") : absl::OkStatus();
+  }
+
+  absl::Status Hash(Task& task) const {
+    RETURN_IF_ERROR(CheckWanted());
+    task.digest = DigestOf(AsBytes(media_[task.item].files[task.file]));
+    return absl::OkStatus();
+  }
+
   absl::Status Run(const Task& task, Clock::duration& resizing) {
-    if (cancel_ != nullptr && *cancel_) return absl::CancelledError("the request was cancelled");
+    RETURN_IF_ERROR(CheckWanted());
     const Media& media = media_[task.item];
     const Bytes file = AsBytes(media.files[task.file]);
     Visual& visual = visuals_[task.item];

@@ -105,6 +105,7 @@ VisualPiece LayOutPiece(const fb::VisionModel& model, std::span<const Slice> sli
   }
   int32_t first = 0;
   for (const Slice& slice : slices) {
+    piece.digest = Chained(piece.digest, slice.digest);
     PlaceSlice(model, slice, first, piece);
     if (model.table_side() > 0) SampleTable(model, slice, first, piece);
     first += static_cast<int32_t>(slice.tokens() * TokenPatches(model));
@@ -143,7 +144,7 @@ std::vector<VisualPiece> MakePieces(const fb::VisionModel& model, std::span<cons
     int64_t patches = 0;
     for (const Slice& slice : slices) {
       const int64_t more = slice.tokens() * TokenPatches(model);
-      if (count > 0 && patches + more > piece_patches) break;
+      if (count > 0 && (slice.starts_piece || patches + more > piece_patches)) break;
       patches += more;
       ++count;
       for (int row = 0; row < slice.rows; ++row) rows.push_back({.slice = &slice, .row = row, .piece = pieces.size()});

@@ -75,6 +75,34 @@ absl::Status CheckVisuals(std::span<const Markers::Found> found, std::span<const
   return absl::OkStatus();
 }
 
+// The model decides the rest of what a visual's tokens hold and where they lie, and a cache serves one model.
+Digest Identify(const Visual& visual) {
+  Digest digest = Chained(Chained(visual.source, visual.size.processed.width), visual.size.processed.height);
+  if (!visual.video) return digest;
+  digest = Chained(digest, std::as_bytes(std::span(visual.video->indices)));
+  return Chained(Chained(digest, visual.video->source_fps), visual.video->source_frames);
+}
+
+// Gives the slices their digests, and keeps those of each large visual apart. `counts` has each visual's slices.
+std::vector<VisualSpan> LabelSlices(const fb::VisionModel& model, std::span<const Visual> visuals,
+                                    std::span<const size_t> counts, std::span<Slice> slices) {
+  std::vector<VisualSpan> spans;
+  bool follows_small = false;
+  for (size_t index = 0; index < visuals.size(); ++index) {
+    const std::span<Slice> own = slices.first(counts[index]);
+    slices = slices.subspan(own.size());
+    const Digest digest = Identify(visuals[index]);
+    for (size_t part = 0; part < own.size(); ++part) own[part].digest = Chained(digest, part);
+    const bool small = visuals[index].size.tokens * TokenPatches(model) < Preprocessor::kSmallVisualPatches;
+    own.front().starts_piece = !small || !follows_small;
+    follows_small = small;
+    spans.push_back({.first_token = own.front().first_token,
+                     .end_token = static_cast<int32_t>(own.back().first_token + own.back().tokens()),
+                     .digest = digest});
+  }
+  return spans;
+}
+
 // Repeats each pad once for each token of its slice, and tells the slice where that is.
 absl::StatusOr<std::vector<int32_t>> RepeatPads(const fb::VisionModel& model, std::span<const int32_t> ids,
                                                 std::span<Slice> slices) {
@@ -158,10 +186,13 @@ absl::StatusOr<ExpandedPrompt> Preprocessor::Expand(std::string_view rendered, s
 
   // Tokens merge across the edges of what replaces a marker, so the text is encoded as a whole.
   SlicedPrompt sliced;
+  std::vector<size_t> slice_counts;
   size_t copied = 0;
   for (size_t index = 0; index < found.size(); ++index) {
     sliced.text += rendered.substr(copied, found[index].offset - copied);
+    const size_t earlier_slices = sliced.slices.size();
     AppendVisual(*model_, *markers_, visuals[index], sliced);
+    slice_counts.push_back(sliced.slices.size() - earlier_slices);
     copied = found[index].offset + found[index].size;
   }
   sliced.text += rendered.substr(copied);
@@ -174,6 +205,7 @@ absl::StatusOr<ExpandedPrompt> Preprocessor::Expand(std::string_view rendered, s
   if (model_->three_axis_positions()) {
     RETURN_IF_ERROR(PlaceOnThreeAxes(sliced.slices, prompt.tokens.size(), prompt.visual));
   }
+  prompt.visual.spans = LabelSlices(*model_, visuals, slice_counts, sliced.slices);
   prompt.visual.pieces = MakePieces(*model_, sliced.slices, piece_patches_);
   return prompt;
 }

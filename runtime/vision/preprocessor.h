@@ -29,6 +29,9 @@ class Preprocessor {
  public:
   // Slices share a job up to this many patches, which keeps a GPU busy and still lets other requests in between.
   static constexpr int64_t kPiecePatches = 16384;
+  // An image or video with fewer shares jobs with its small neighbours. Any other has its own, so that the results are
+  // found in the cache whatever accompanies it.
+  static constexpr int64_t kSmallVisualPatches = 1024;
 
   // The model and the tokenizer outlive it. `max_patches` is the most that one vision job takes; for `context_tokens`,
   // see Sizer.

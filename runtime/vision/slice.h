@@ -5,6 +5,7 @@
 
 #include "plan/vision_generated.h"
 #include "runtime/image/image.h"
+#include "support/digest.h"
 
 namespace vlmc {
 
@@ -19,6 +20,9 @@ struct Slice {
   bool continues_video = false;  // Its positions count from where those of the slice before did.
   int64_t time = 0;              // Its position on the time axis, counted from there.
   int32_t first_token = 0;       // In the prompt.
+
+  Digest digest{};            // Of its visual, and of which part of that it is.
+  bool starts_piece = false;  // It shares no job with the slices before it.
 
   int64_t tokens() const { return int64_t{rows} * columns; }
 };

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/image/image.h"
+#include "support/digest.h"
 
 namespace vlmc {
 
@@ -40,6 +41,7 @@ struct Visual {
   std::optional<FrameSampling> video;  // Unset for an image.
   // The image, or a frame for each of `video->indices`. Each has been through Sizer::Fit.
   std::vector<Image> frames;
+  Digest source{};  // Of the files that the frames were read from. Caches take equal sources for equal pixels.
 };
 
 }  // namespace vlmc
