@@ -1,0 +1,1 @@
+vlmc_library(vlmc_batch vlmc_server)
