@@ -229,23 +229,30 @@ def print_table(lines: list[Result]) -> None:
         print(f"{line['id']:<20}{cells}  {', '.join(notes)}".rstrip())
 
 
-def parse_arguments() -> argparse.Namespace:
-    ids = [row.id for row in ROWS]
+def add_common_flags(parser: argparse.ArgumentParser, scratch_gb: int) -> None:
+    def folder(name: str) -> Path:
+        if not Path(name).is_dir():
+            raise argparse.ArgumentTypeError(f"{name} is not a folder")
+        return Path(name)
+
     top = HERE.parents[1]
     build = Path(os.environ.get("VLMC_BUILD_DIR", top if (top / "bin").is_dir() else top / "build"))
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("ids", nargs="*", default=ids, metavar="ID", help=f"default: all of {', '.join(ids)}")
-    parser.add_argument("--no-peer", action="store_true", help="compare with the recorded peer alone")
-    parser.add_argument("--scratch", type=Path, default="/dev/shm", help="needs 17 GB for all rows (default: /dev/shm)")
+    parser.add_argument("--scratch", type=folder, default="/dev/shm", help=f"needs {scratch_gb} GB (default: /dev/shm)")
     parser.add_argument("--bin", type=Path, default=build / "bin", help="the folder of vlmc and vlmrun")
     parser.add_argument("--target", default="sm_90")
     parser.add_argument("--tiny", action="store_true", help="use one tiny model throughout, to try the benchmark out")
+
+
+def parse_arguments() -> argparse.Namespace:
+    ids = [row.id for row in ROWS]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("ids", nargs="*", default=ids, metavar="ID", help=f"default: all of {', '.join(ids)}")
+    parser.add_argument("--no-peer", action="store_true", help="compare with the recorded peer alone")
+    add_common_flags(parser, scratch_gb=17)
     parser.add_argument("--timeout", type=float, default=180, help="seconds for each process (default: 180)")
     args = parser.parse_args()
     if unknown := set(args.ids) - set(ids):
         parser.error(f"unknown id {', '.join(sorted(unknown))}; the ids are {', '.join(ids)}")
-    if not args.scratch.is_dir():
-        parser.error(f"--scratch {args.scratch} is not a folder")
     return args
 
 

@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from pictures import Size, photo
 from processes import Command, child
+from server import HOST, SERVING_LINE, read_log_through
 from shapes import TEXT_TOKENS
 
 WARM_UP_RUNS = 2
@@ -36,23 +37,13 @@ class Visual:
         return {"type": "image_url", "image_url": {"url": "data:image/*;base64," + files[0]}}
 
 
-def request_body(part: dict[str, Any], digits: int) -> bytes:
+def chat_body(parts: list[dict[str, Any]], digits: str, max_tokens: int | None = 2) -> bytes:
     """Each digit is one token."""
-    message = {"role": "user", "content": [part, {"type": "text", "text": "7" * digits}]}
+    message = {"role": "user", "content": [*parts, {"type": "text", "text": digits}]}
     streaming = {"stream": True, "stream_options": {"include_usage": True}, "return_token_ids": True}
     return json.dumps(
-        {"messages": [message], "max_tokens": 2, "ignore_eos": True, "temperature": 0, **streaming}
+        {"messages": [message], "max_tokens": max_tokens, "ignore_eos": True, "temperature": 0, **streaming}
     ).encode()
-
-
-def read_log_through(log: IO[bytes], pattern: str) -> str:
-    """Returns the pattern's group, from the next line that has it."""
-    skipped = ""
-    for line in map(bytes.decode, log):
-        if found := re.search(pattern, line):
-            return found[1]
-        skipped += line
-    raise RuntimeError(f"vlmrun ended early: {skipped[-1500:].strip()}")
 
 
 @dataclass(frozen=True)
@@ -84,12 +75,12 @@ def time_first_token(vlmrun: Command, visual: Visual, timeout: float) -> dict[st
     with ThreadPoolExecutor() as pool:
         probe, *parts = [visual.part(0), *pool.map(visual.part, range(1, 1 + WARM_UP_RUNS + visual.runs))]
     with child([*vlmrun, "--port", "0"], timeout, logs_to_stdout=True) as (pid, log):
-        port = int(read_log_through(log, r"^Serving .*:(\d+)$"))
-        with closing(HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
+        port = int(read_log_through(log, SERVING_LINE))
+        with closing(HTTPConnection(HOST, port, timeout=timeout)) as connection:
             try:
-                bare = ask(connection, log, request_body(probe, 0))
+                bare = ask(connection, log, chat_body([probe], ""))
                 digits = TEXT_TOKENS - (bare.prompt_tokens - bare.media["tokens"])
-                bodies = [request_body(part, digits) for part in parts]
+                bodies = [chat_body([part], "7" * digits) for part in parts]
                 runs = [ask(connection, log, body) for body in bodies][WARM_UP_RUNS:]
             except HTTPException as error:
                 raise RuntimeError(f"the response broke off: {error!r}") from error

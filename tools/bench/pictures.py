@@ -9,13 +9,17 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 Size = tuple[int, int]
+LARGEST_SCENE = 1280  # A larger one would take many seconds, so it is made of mirrored copies.
 
 
 @cache
 def _scene(size: Size) -> np.ndarray:
     """Detail at every scale, fainter as it gets finer, and more of it in brightness than in colour."""
-    generator = np.random.default_rng(0)
     width, height = size
+    if max(size) > LARGEST_SCENE:
+        tile = _scene((LARGEST_SCENE, LARGEST_SCENE))
+        return np.pad(tile, ((0, height), (0, width), (0, 0)), "symmetric")[:height, :width]
+    generator = np.random.default_rng(0)
     scene = np.full((height, width, 3), 128, np.float32)
     for step in (1, 2, 4, 8, 16, 32, 64, 128, 256):
         for channels, strength in ((slice(0, 3), 3.0), (0, 0.7), (1, 0.7), (2, 0.7)):

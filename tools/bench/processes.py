@@ -65,13 +65,19 @@ def ms_to_first_byte(command: Command, timeout: float) -> float:
         return (time.perf_counter() - start) * 1e3
 
 
+def anonymous_bytes(pid: int) -> int | None:
+    """None once the process has exited."""
+    found = re.search(r"RssAnon:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 if found else None
+
+
 def ms_and_peak_heap(command: Command, timeout: float, variables: Mapping[str, str]) -> tuple[float, int | None]:
     """Wall time, and the most anonymous memory seen in bytes. The kernel's own peak would count mapped files too."""
     start = time.perf_counter()
     samples = []
     with child(command, timeout, variables) as (pid, _):
         while os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-            if found := re.search(r"RssAnon:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
-                samples.append(int(found[1]) * 1024)
+            if size := anonymous_bytes(pid):
+                samples.append(size)
             time.sleep(0.005)
     return (time.perf_counter() - start) * 1e3, max(samples, default=None)
