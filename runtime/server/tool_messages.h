@@ -6,9 +6,8 @@
 
 namespace vlmc {
 
-// Checks the `tool_calls` and `tool_call_id` of messages, and makes them what the model's template takes: arguments
-// become objects, and ids get the form that it wants. `messages` is an array of objects, each with a `role` and with no
-// empty `tool_calls`.
+// Gives the tool calls and results of a conversation the form that the model's template insists on. `messages` has been
+// through ReadMessages.
 absl::Status AdaptToolMessages(Json& messages, const ReplySyntax& syntax);
 
 }  // namespace vlmc

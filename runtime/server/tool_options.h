@@ -21,6 +21,7 @@ struct ToolOptions {
   Json tools;                             // The template's variable of that name. Null if there are none.
   ToolChoice choice = ToolChoice::kNone;  // Always kNone without tools.
   bool parallel = true;
+  bool strict = false;                 // Whether any function is.
   std::vector<ToolFunction> callable;  // Those that `choice` allows.
 };
 

@@ -3,6 +3,8 @@
 #include <span>
 #include <string>
 
+#include "absl/status/statusor.h"
+#include "runtime/grammar/grammar_spec.h"
 #include "runtime/tool_calls/reply_syntax.h"
 #include "support/json.h"
 
@@ -10,31 +12,30 @@ namespace vlmc {
 
 struct ToolFunction {
   std::string name;  // Needs no escaping in JSON.
-  Json schema;       // Of its arguments.
-  bool strict = false;
+  Json schema;       // What a grammar holds its arguments to.
 };
 
-// Writes a model's calls as formats of XGrammar's structural tags. Its arguments outlive it.
+// Writes grammars of calls in a model's own format. It takes at least one function, and its arguments outlive it.
 class CallGrammar {
  public:
-  // Unless `all_strict`, a function that is not strict takes any object.
-  CallGrammar(CallFormat format, std::span<const ToolFunction> functions, bool all_strict, bool parallel,
-              const Tokenizer& tokenizer)
-      : format_(format), functions_(functions), all_strict_(all_strict), parallel_(parallel), tokenizer_(tokenizer) {}
+  CallGrammar(CallFormat format, std::span<const ToolFunction> functions, bool parallel, const Tokenizer& tokenizer)
+      : format_(format), functions_(functions), parallel_(parallel), tokenizer_(tokenizer) {}
 
   // At least one call, and nothing else.
-  Json Calls() const;
-  // Free text, in which anything that opens a call goes on as a valid one.
-  Json TextOrCalls() const;
+  GrammarSpec Calls() const;
+  // Free text, which calls may follow. Whatever opens a call goes on as a valid one.
+  GrammarSpec TextAndCalls() const;
+  absl::StatusOr<GrammarSpec> CallsOr(const GrammarSpec& answer) const;
 
  private:
+  // These are formats of XGrammar's structural tags.
   Json Marker(std::string_view text) const;
   Json OneCall() const;
-  Json Several(Json call, std::string_view separator) const;
+  Json Several(const Json& call, std::string_view separator) const;
+  Json AllCalls() const;
 
   CallFormat format_;
   std::span<const ToolFunction> functions_;
-  bool all_strict_;
   bool parallel_;
   const Tokenizer& tokenizer_;
 };

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/tokenizer/tokenizer.h"
@@ -28,6 +28,14 @@ inline constexpr std::string_view kMistralArguments = "[ARGS]";
 inline bool IsMistral(CallFormat format) {
   return format == CallFormat::kMistralArray || format == CallFormat::kMistralArgs;
 }
+
+inline std::string_view CallOpener(CallFormat format) {
+  if (IsMistral(format)) return kMistralOpen;
+  return format == CallFormat::kLlama ? kLlamaOpen : kHermesOpen;
+}
+
+// Nothing if the tokenizer spells the marker as ordinary text.
+std::optional<int32_t> SpecialToken(std::string_view marker, const Tokenizer& tokenizer);
 
 // How a model marks tool calls and reasoning in its replies. The default marks neither.
 struct ReplySyntax {
