@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.29)
+cmake_minimum_required(VERSION 4.4)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_LINKER_TYPE LLD)
 project(vlmc VERSION 0.1.0 LANGUAGES C CXX)

@@ -5,6 +5,7 @@
 #include "absl/log/check.h"
 #include "dialects/plan.h"
 #include "dialects/vlm.h"
+#include "plan/ports.h"
 
 namespace vlmc {
 namespace {
@@ -56,12 +57,18 @@ fb::HostT Describe(plan::HostOp op) {
   return host;
 }
 
+float FlopsOf(mlir::Operation& step, llvm::StringRef name) {
+  const auto flops = step.getAttrOfType<mlir::IntegerAttr>(name);
+  return flops ? static_cast<float>(flops.getInt()) : 0;
+}
+
 }  // namespace
 
 void AddEntries(mlir::ModuleOp module, fb::ProgramT& program) {
   for (mlir::func::FuncOp function : module.getOps<mlir::func::FuncOp>()) {
     fb::EntryT& entry = *program.entries.emplace_back(std::make_unique<fb::EntryT>());
     entry.name = function->getAttrOfType<mlir::StringAttr>(vlm::kEntryAttr).str();
+    entry.pauses = entry.name == ports::kVision;
     entry.arena_bytes = function->getAttrOfType<mlir::IntegerAttr>(plan::kArenaBytesAttr).getInt();
     for (const mlir::NamedAttribute bound : function->getAttrOfType<mlir::DictionaryAttr>(vlm::kLimitsAttr)) {
       fb::LimitT& limit = *entry.limits.emplace_back(std::make_unique<fb::LimitT>());
@@ -78,6 +85,8 @@ void AddEntries(mlir::ModuleOp module, fb::ProgramT& program) {
         step.label = llvm::cast<plan::HostOp>(op).getLabel();
         step.work.Set(Describe(llvm::cast<plan::HostOp>(op)));
       }
+      step.flops = FlopsOf(op, plan::kFlopsAttr);
+      step.pair_flops = FlopsOf(op, plan::kPairFlopsAttr);
       for (const mlir::Value buffer : op.getOperands()) {
         step.arguments.push_back(Describe(buffer.getDefiningOp<plan::BufferOp>(), program));
       }

@@ -4,6 +4,25 @@
 #include "support/status.h"
 
 namespace vlmc {
+namespace {
+
+void NoteFlops(mlir::Operation& source, mlir::Operation& step) {
+  const auto note = [&](llvm::StringRef name, int64_t flops) {
+    step.setAttr(name, mlir::Builder(&step).getI64IntegerAttr(flops));
+  };
+  source.walk([&](mlir::Operation* op) {
+    if (!llvm::isa<vlm::MatmulOp, vlm::AttentionOp, vlm::SpanAttentionOp>(op)) return;
+    const int64_t rows = vlm::RowBoundOf(op->getOperand(0));
+    const int64_t columns = vlm::ColumnsOf(op->getOperand(0));
+    if (llvm::isa<vlm::MatmulOp>(op))
+      return note(plan::kFlopsAttr, 2 * rows * columns * vlm::ColumnsOf(op->getResult(0)));
+    auto spans = llvm::dyn_cast<vlm::SpanAttentionOp>(op);
+    if (!spans || spans.getLongest() == 0) return note(plan::kPairFlopsAttr, 4 * columns);
+    note(plan::kFlopsAttr, 4 * rows * columns * static_cast<int64_t>(spans.getLongest()));
+  });
+}
+
+}  // namespace
 
 int64_t WeightTable::Place(PackedWeight weight) {
   const auto [place, is_new] = offsets_.try_emplace(weight.key, bytes_);
@@ -100,6 +119,7 @@ absl::Status LowerToPlan(mlir::ModuleOp module, Backend& backend, const WeightSo
     for (mlir::Operation& op : source.front().without_terminator()) {
       if (op.getNumResults() == 1 && vlm::IsConstant(op.getResult(0))) continue;
       RETURN_IF_ERROR(backend.Lower(&op, steps));
+      if (mlir::Operation* last = lowered.front().getTerminator()->getPrevNode()) NoteFlops(op, *last);
     }
     source.erase();
   }

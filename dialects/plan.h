@@ -14,6 +14,9 @@
 namespace vlmc::plan {
 
 inline constexpr llvm::StringLiteral kArenaBytesAttr = "plan.arena_bytes";
+// On a step: the fields of those names in plan/program.fbs.
+inline constexpr llvm::StringLiteral kFlopsAttr = "plan.flops";
+inline constexpr llvm::StringLiteral kPairFlopsAttr = "plan.pair_flops";
 // Enough for tensor maps and for any CPU vector.
 inline constexpr int64_t kBufferAlignment = 256;
 

@@ -409,13 +409,14 @@ def Vlm_SampleOp : Vlm_Op<"sample"> {
     The rows of the operands and the result are the records of plan/sampling.h, which gives the rule.
 
     - C1: `settings`, `adjustments` and the result have as many columns as their records have words.
+    - C2: `masks` has a bit for each column of `logits`, in whole words.
 
     ```mlir
-    %samples = vlm.sample %logits, %settings, %adjustments
-        : (tensor<?x512xf32>, tensor<?x9xi32>, tensor<?x3xi32>) -> tensor<?x42xi32>
+    %samples = vlm.sample %logits, %settings, %adjustments, %masks
+        : (tensor<?x512xf32>, tensor<?x10xi32>, tensor<?x3xi32>, tensor<?x16xi32>) -> tensor<?x42xi32>
     ```
   }];
-  let arguments = (ins Vlm_F32Matrix:$logits, Vlm_Records:$settings, Vlm_Records:$adjustments);
+  let arguments = (ins Vlm_F32Matrix:$logits, Vlm_Records:$settings, Vlm_Records:$adjustments, Vlm_Records:$masks);
   let results = (outs Vlm_Records:$result);
 }
 

@@ -238,7 +238,9 @@ mlir::LogicalResult SampleOp::verify() {
   return mlir::success(
       mlir::succeeded(VerifyColumns(*this, 1, "settings", getSettings(), kWords<ports::SamplingRow>)) &&
       mlir::succeeded(VerifyColumns(*this, 1, "adjustments", getAdjustments(), kWords<ports::Adjustment>)) &&
-      mlir::succeeded(VerifyColumns(*this, 1, "the result", getResult(), kWords<ports::Sample>)));
+      mlir::succeeded(VerifyColumns(*this, 1, "the result", getResult(), kWords<ports::Sample>)) &&
+      mlir::succeeded(
+          VerifyColumns(*this, 2, "masks", getMasks(), ports::MaskWords(static_cast<int>(ColumnsOf(getLogits()))))));
 }
 
 mlir::LogicalResult FusionOp::verifyRegions() {

@@ -76,7 +76,7 @@ class EpilogueRules {
         .Default([](mlir::Operation*) { return std::nullopt; });
   }
 
-  llvm::SmallDenseMap<mlir::Value, Footprint, 32> footprints_;
+  llvm::DenseMap<mlir::Value, Footprint> footprints_;
 };
 
 bool PassesThrough(mlir::Block& epilogue) {

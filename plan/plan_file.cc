@@ -152,9 +152,11 @@ std::optional<int> PlanFile::FindPort(std::string_view name) const {
   return std::nullopt;
 }
 
-uint64_t PlanFile::ArenaBytes() const {
+uint64_t PlanFile::LargestArena(bool pauses) const {
   uint64_t bytes = 0;
-  for (const fb::Entry* entry : *program().entries()) bytes = std::max(bytes, entry->arena_bytes());
+  for (const fb::Entry* entry : *program().entries()) {
+    if (entry->pauses() == pauses) bytes = std::max(bytes, entry->arena_bytes());
+  }
   return bytes;
 }
 

@@ -25,8 +25,9 @@ class PlanFile {
   const MappedFile& file() const { return *file_; }
 
   std::optional<int> FindPort(std::string_view name) const;
-  // The largest arena of any entry point.
-  uint64_t ArenaBytes() const;
+  // Room for the largest arena of the entry points that do not pause, and after it for that of those that do.
+  uint64_t ArenaBytes() const { return LargestArena(false) + LargestArena(true); }
+  uint64_t ArenaOffset(const fb::Entry& entry) const { return entry.pauses() ? LargestArena(false) : 0; }
   // Device memory for everything but the KV cache: weights, the arena and the ports.
   uint64_t FixedBytes() const;
 
@@ -38,6 +39,7 @@ class PlanFile {
  private:
   PlanFile() = default;
   absl::Status ReadProgram();
+  uint64_t LargestArena(bool pauses) const;
 
   std::string path_;
   std::unique_ptr<MappedFile> file_;

@@ -26,6 +26,7 @@ inline constexpr char kPages[] = "pages";              // i32 [num_pages]: the s
 inline constexpr char kLogitRows[] = "logit_rows";     // i32 [num_rows]: rows of `hidden`.
 inline constexpr char kSampling[] = "sampling";        // SamplingRow [num_rows].
 inline constexpr char kAdjustments[] = "adjustments";  // Adjustment [num_adjustments].
+inline constexpr char kMasks[] = "masks";  // u32 [up to num_rows, MaskWords]: the tokens that a row may pick.
 
 // Outputs.
 inline constexpr char kHidden[] = "hidden";    // f32 [num_tokens, hidden size], before the last norm.

@@ -4,7 +4,8 @@
 //
 // 1. Log-probabilities are those of the raw logits. If the largest of these is not finite, or one is NaN, the token is
 //    kNoToken.
-// 2. Each adjustment divides a positive logit by `penalty`, multiplies any other by it, then adds `bias`.
+// 2. Each adjustment divides a positive logit by `penalty`, multiplies any other by it, then adds `bias`. A token whose
+//    bit is clear in the row's mask gets a logit of minus infinity.
 // 3. At temperature 0 the largest logit wins. Ties, here and below, go to the lowest id.
 // 4. Otherwise let w = exp((logit - largest) / temperature). A token stays if its w is at least `min_p`, fewer than
 //    `top_k` logits are larger, and the w of the larger ones sum to less than `top_p` of all that passed those two
@@ -25,7 +26,11 @@ struct SamplingRow {
   int first_adjustment;
   int adjustment_count;  // A row adjusts a token once at most.
   int top_logprobs;      // How many of the likeliest tokens to report; -1 leaves `logprob` unset too.
+  int mask;              // One more than its row of `masks`, or 0 if it has none.
 };
+
+// Token t is bit t % 32 of word t / 32.
+constexpr int MaskWords(int vocabulary) { return (vocabulary + 31) / 32; }
 
 struct Adjustment {
   int token;

@@ -1,33 +1,31 @@
 # Compilers and libraries. `./dev` installs this environment and reinstalls it when this file changes.
 channels: [conda-forge]
 dependencies:
-  - gxx_linux-64=15.3.0
+  - gxx_linux-64=16.2.0
   - sysroot_linux-64=2.28
-  - clangxx=21.1.8
-  - compiler-rt=21.1.8
-  - lld=21.1.8
-  - cmake=4.3.3
+  - lld=21.1.8 # matches MLIR's LLVM
+  - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
   - pkg-config=0.29.2
-  - mlir=21.1.8
+  - mlir=21.1.8 # the newest that installs
   - llvmdev=21.1.8
   - lit=22.1.1
   - zlib=1.3.2
   - zstd=1.5.7
   - libabseil=20260526.0
-  - gtest=1.17.0
+  - gtest=1.17.0 # the newest that rapidcheck installs with
   - gmock=1.17.0
   - rapidcheck=2023.4.13
-  - cuda-version=13.0
+  - cuda-version=13.0 # kernels from a later NVRTC would need a later driver
   - cuda-nvrtc-dev=13.0.88
   - cuda-cudart-dev=13.0.96
   - cuda-driver-dev=13.0.96
   - cuda-cuobjdump=13.0.85
   - cuda-nvdisasm=13.0.85
   - libboost-headers=1.91.0
-  - libcurl=8.20.0 # later builds pull in 34 MiB of ICU
-  - openssl=3.6.5
+  - libcurl=8.23.0
+  - openssl=3.6.5 # the newest that libcurl installs with
   - nlohmann_json=3.12.0
   - cli11=2.7.2
   - flatbuffers=25.12.19
@@ -38,7 +36,7 @@ dependencies:
   - indicators=2.3
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
-  - libdeflate=1.25
+  - libdeflate=1.26
   - libwebp-base=1.6.0
   - giflib=6.1.3
   - simdutf=8.2.0

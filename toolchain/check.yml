@@ -1,8 +1,8 @@
 # The outside judges of `./dev test` and the linters of `./dev lint`. The product needs none of them.
 channels: [conda-forge]
 dependencies:
-  - python=3.12
-  - pytorch-cpu=2.13.0
+  - python=3.12 # the newest that tokenizers installs with
+  - pytorch-cpu=2.13.0 # the newest that torchvision installs with
   - transformers=5.17.0
   - tokenizers=0.23.3
   - jinja2=3.1.6
@@ -14,10 +14,10 @@ dependencies:
   - jsonschema=4.26.0
   - prometheus_client=0.26.0
   - matplotlib-base=3.11.2
-  - websocket-client
+  - websocket-client=1.9.2
   - pytest=9.1.1
   - pytest-xdist=3.8.0
   - ruff=0.16.9
-  - mypy=1.20.0
-  - clang-tools=22.1.0 # five times as fast as clang-tidy 21
+  - mypy=1.20.0 # the newest that installs for this Python
+  - clang-tools=22.1.0
   - clang-22=22.1.5

@@ -219,7 +219,8 @@ void Write(vlm::SpanAttentionOp op, StepWriter& step) {
 
 void Write(vlm::SampleOp op, StepWriter& step) {
   step.Count(op).Integers(ColumnsOf(op.getLogits())).Matrix(op.getLogits()).Dense(op.getSettings());
-  step.Integers(RowBoundOf(op.getAdjustments())).Dense(op.getAdjustments()).Dense(op).Emit(HostKind::Sample);
+  step.Integers(RowBoundOf(op.getAdjustments())).Dense(op.getAdjustments()).Dense(op.getMasks());
+  step.Dense(op).Emit(HostKind::Sample);
 }
 
 void WriteMatmul(vlm::MatmulOp op, StepWriter& step, bool may_round_to_int8) {

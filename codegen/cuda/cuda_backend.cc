@@ -205,9 +205,12 @@ class CudaBackend final : public Backend {
     kernel.Set("kVocabulary", vlm::ColumnsOf(logits));
     kernel.Set("kCluster", geometry.cluster);
     const std::vector<std::string> operands = {
-        kernel.Read(logits), kernel.Pointer(steps.BufferOf(sample.getSettings()), "const ports::SamplingRow"),
+        kernel.Read(logits),
+        kernel.Pointer(steps.BufferOf(sample.getSettings()), "const ports::SamplingRow"),
         kernel.Pointer(steps.BufferOf(sample.getAdjustments()), "const ports::Adjustment"),
-        kernel.Pointer(steps.BufferOf(sample), "ports::Sample"), kernel.RowCount(logits)};
+        kernel.Pointer(steps.BufferOf(sample.getMasks()), "const u32"),
+        kernel.Pointer(steps.BufferOf(sample), "ports::Sample"),
+        kernel.RowCount(logits)};
     return Launch(kernel, "Sampler<Config>::Run(" + absl::StrJoin(operands, ", ") + ")", geometry, sample);
   }
 

@@ -38,18 +38,18 @@ template <int kSize>
 void TransposeSquare(const uint8_t* in, int64_t in_stride, uint8_t* out, int64_t out_stride) {
   constexpr int64_t kSide = kVectorBytes / kSize;
   std::array<Vector, kSide> rows;
-#pragma unroll
+#pragma GCC unroll 16
   for (int64_t row = 0; row < kSide; ++row) rows[row] = Load(in + row * in_stride);
-#pragma unroll
+#pragma GCC unroll 16
   for (int64_t round = 1; round < kSide; round *= 2) {
     const std::array<Vector, kSide> before = rows;
-#pragma unroll
+#pragma GCC unroll 16
     for (int64_t row = 0; row < kSide / 2; ++row) {
       rows[2 * row] = Zip<kSize, 0>(before[row], before[row + kSide / 2]);
       rows[2 * row + 1] = Zip<kSize, 1>(before[row], before[row + kSide / 2]);
     }
   }
-#pragma unroll
+#pragma GCC unroll 16
   for (int64_t row = 0; row < kSide; ++row) Store(rows[row], out + row * out_stride);
 }
 

@@ -7,9 +7,6 @@
 
 #include "support/status.h"
 
-// Frequencies are multiplied by positions in the thousands, so each step rounds to f32 where transformers does.
-#pragma STDC FP_CONTRACT OFF
-
 namespace vlmc::models {
 namespace {
 

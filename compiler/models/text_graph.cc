@@ -92,8 +92,10 @@ class TextGraph {
     const Value settings = entry.Input(ports::kSampling, ports::kNumRows, {kDynamic, kWordsOf<ports::SamplingRow>});
     const Value adjustments =
         entry.Input(ports::kAdjustments, ports::kNumAdjustments, {kDynamic, kWordsOf<ports::Adjustment>});
+    const Value masks = entry.Input(ports::kMasks, ports::kNumRows,
+                                    {kDynamic, ports::MaskWords(static_cast<int>(decoder_.vocab_size))});
     const Value samples = blocks_.Emit<vlm::SampleOp>(ports::kSample, Words({kDynamic, kWordsOf<ports::Sample>}),
-                                                      logits, settings, adjustments);
+                                                      logits, settings, adjustments, masks);
     entry.Return({{ports::kSamples, samples}});
   }
 

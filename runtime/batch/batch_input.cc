@@ -71,8 +71,9 @@ absl::StatusOr<std::optional<BatchLine>> BatchInput::Next() {
   if (unread_ == 0) return std::nullopt;
   --unread_;
   ASSIGN_OR_RETURN(const Line line, CountedLine(reader_));
-  BatchLine read = {.label = {.number = line.number, .id = ResultIdOf(line)}};
-  read.request = ReadRequest(line, read.label.custom_id);
+  LineLabel label = {.number = line.number, .id = ResultIdOf(line)};
+  absl::StatusOr<BatchRequest> request = ReadRequest(line, label.custom_id);
+  BatchLine read = {.label = std::move(label), .request = std::move(request)};
   if (!read.label.custom_id) return read;
   ASSIGN_OR_RETURN(const bool is_new, custom_ids_.Insert(*read.label.custom_id));
   if (!is_new) read.request = InvalidField("custom_id", "an earlier line has the same one; give each line its own");

@@ -139,7 +139,7 @@ class BatchJob {
     const int64_t sequences = std::ssize(call.requests);
     const int64_t bytes = BytesOf(call);
     const auto work = std::make_shared<Work>(Work{.label = label, .sequences = sequences, .waiting_bytes = bytes});
-    work->writer = std::make_unique<ReplyWriter>(call, model_);
+    work->writer = std::make_unique<ReplyWriter>(call, model_, label.id);
     const auto count = [&](int sign) {
       Update([&] {
         unwritten_ += sign * sequences;

@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
+#include "support/status.h"
 
 namespace vlmc {
 
@@ -27,6 +27,9 @@ absl::StatusOr<std::optional<Line>> LineReader::Next() {
   while (!file_.eof()) {
     if (!file_.good()) break;
     Line line = ReadLine();
+    if (line.number == 1 && (line.text.starts_with("\xFF\xFE") || line.text.starts_with("\xFE\xFF"))) {
+      return Invalid(path_.string(), " is UTF-16; save it as UTF-8");
+    }
     // Files that were joined have marks in the middle.
     if (line.text.starts_with(kByteOrderMark)) line.text.erase(0, kByteOrderMark.size());
     absl::StripAsciiWhitespace(&line.text);

@@ -32,14 +32,14 @@ struct Product {
 
 // A single vector may be short.
 template <int kRows, int kVectors, typename T>
-HWY_INLINE void AddPart(const Product<T>& product, int64_t first_row, int64_t first_column) {
+HWY_INLINE HWY_FLATTEN void AddPart(const Product<T>& product, int64_t first_row, int64_t first_column) {
   const int64_t count = kVectors == 1 ? product.columns - first_column : kLanes;
   const auto for_each = [](auto visit) {
-#pragma unroll
+#pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
-#pragma unroll
+#pragma GCC unroll 16
       for (int vector = 0; vector < kVectors; ++vector) {
-        [[clang::always_inline]] visit(row, vector);
+        visit(row, vector);
       }
     }
   };
@@ -47,22 +47,22 @@ HWY_INLINE void AddPart(const Product<T>& product, int64_t first_row, int64_t fi
   float* const result = product.result + first_row * columns + first_column;
   const float* const left = product.left + first_row * product.left_stride;
   Floats sums[kRows][kVectors];
-  [[clang::always_inline]] for_each(
+  for_each(
       [&](int row, int vector) { sums[row][vector] = LoadFloats(result + row * columns + vector * kLanes, count); });
   for (int64_t step = 0; step < product.depth; ++step) {
     Floats right[kVectors];
-#pragma unroll
+#pragma GCC unroll 16
     for (int vector = 0; vector < kVectors; ++vector) {
       const int64_t offset = step * columns + first_column + vector * kLanes;
       right[vector] = LoadFloats(product.right + offset, count);
       if (vector * kLanes * sizeof(T) % kCacheLineBytes == 0) hwy::Prefetch(product.next_right + offset);
     }
-    [[clang::always_inline]] for_each([&](int row, int vector) {
+    for_each([&](int row, int vector) {
       const Floats x = hn::Set(kFloats, left[row * product.left_stride + step]);
       sums[row][vector] = hn::MulAdd(x, right[vector], sums[row][vector]);
     });
   }
-  [[clang::always_inline]] for_each(
+  for_each(
       [&](int row, int vector) { StoreFloats(sums[row][vector], result + row * columns + vector * kLanes, count); });
 }
 

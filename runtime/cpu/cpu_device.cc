@@ -54,7 +54,7 @@ class CpuDevice final : public Device {
       ASSIGN_OR_RETURN(std::byte* const port, Port(input.port, input.bytes.size()));
       std::ranges::copy(input.bytes, port);
     }
-    for (const int entry : job.entries) RETURN_IF_ERROR(Run(entry));
+    for (const int entry : job.entries) RETURN_IF_ERROR(Run(entry, job.steps));
     for (const Job::Copy& copy : job.copies) {
       ASSIGN_OR_RETURN(const std::byte* const from, Port(copy.from, copy.bytes));
       ASSIGN_OR_RETURN(std::byte* const to, Port(copy.to, copy.offset + copy.bytes));
@@ -107,8 +107,10 @@ class CpuDevice final : public Device {
 
   absl::Status Decode(const fb::Entry& entry) {
     std::vector<Step>& steps = entries_.emplace_back();
+    Addresses addresses = addresses_;
+    addresses.arena += plan_.ArenaOffset(entry);
     for (const fb::Step* stored : *entry.steps()) {
-      absl::StatusOr<Step> step = DecodeStep(*stored, addresses_);
+      absl::StatusOr<Step> step = DecodeStep(*stored, addresses);
       if (!step.ok()) {
         return Invalid(plan_.path(), ": cannot run ", Describe(entry, steps.size()), ": ", step.status().message(),
                        "; compile the plan again with this version of vlmc");
@@ -118,9 +120,9 @@ class CpuDevice final : public Device {
     return absl::OkStatus();
   }
 
-  absl::Status Run(int entry) {
+  absl::Status Run(int entry, StepRange steps) {
     if (entry < 0 || entry >= std::ssize(entries_)) return Invalid("entry point ", entry, " is not loaded");
-    for (size_t index = 0; index < entries_[entry].size(); ++index) {
+    for (size_t index = steps.first; index < std::min(steps.end, entries_[entry].size()); ++index) {
       const absl::Status status = entries_[entry][index](pool_);
       if (!status.ok()) return InContext(Describe(*plan_.program().entries()->Get(entry), index), status);
     }

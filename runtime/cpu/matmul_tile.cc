@@ -31,12 +31,12 @@ struct Sums {
   static constexpr int kVectors = std::min<int>(kPanelRows / kLanes, kRows == 1 ? 4 : 2);
 
   template <typename Visit>
-  static HWY_INLINE void ForEach(Visit visit) {
-#pragma unroll
+  static HWY_INLINE HWY_FLATTEN void ForEach(Visit visit) {
+#pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
-#pragma unroll
+#pragma GCC unroll 16
       for (int vector = 0; vector < kVectors; ++vector) {
-        [[clang::always_inline]] visit(row, vector);
+        visit(row, vector);
       }
     }
   }
@@ -49,7 +49,7 @@ struct Sums {
     float whole[kRows][kVectors * kLanes];
     ForEach([&](int row, int vector) { hn::StoreU(at[row][vector], kFloats, &whole[row][vector * kLanes]); });
     const int64_t outputs = tile.outputs - first_output;
-#pragma nounroll
+#pragma GCC unroll 1
     for (int row = 0; row < kRows; ++row) {
       float* const result = tile.result + (first_row + row) * tile.layout->rows + first_output;
       outputs >= kVectors* kLanes ? std::memcpy(result, whole[row], sizeof whole[row])
@@ -62,7 +62,7 @@ struct Sums {
 
 template <int64_t kBytes>
 HWY_INLINE void PrefetchAhead(const std::byte* weights) {
-#pragma unroll
+#pragma GCC unroll 16
   for (int64_t line = 0; line < kBytes; line += kCacheLineBytes) hwy::Prefetch(weights + kPrefetchBytes + line);
 }
 
@@ -116,8 +116,6 @@ struct F32Products {
   template <int kRows>
   static HWY_INLINE void Add(const Tile& tile, int64_t first_row, int64_t first_output, Sums<kRows>& sums) {
     constexpr int64_t kSliceBytes = WeightLayout{.type = kType}.SliceBytes();
-    // Unrolling makes the shifts constant; a tall tile hides their cost, and would only take long to compile.
-    constexpr int kUnroll = kRows <= 2 ? kSliceColumns : 2;
     const WeightLayout layout = *tile.layout;
     const int64_t group_slices = layout.GroupSlices(0);
     const float* input = reinterpret_cast<const float*>(tile.input) + first_row * kSliceColumns;
@@ -126,7 +124,7 @@ struct F32Products {
       Affine affine[Sums<kRows>::kVectors] = {};
       if constexpr (IsQuantized(kType)) {
         PrefetchAhead<2 * kCacheLineBytes>(weights);
-#pragma unroll
+#pragma GCC unroll 16
         for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
           affine[vector] = LoadAffine(layout, weights, first_output + vector * kLanes);
         }
@@ -134,8 +132,7 @@ struct F32Products {
       }
       for (int64_t slice = std::min(left, group_slices); slice > 0; --slice) {
         PrefetchAhead<kSliceBytes>(weights);
-#pragma unroll kUnroll
-        for (int column = 0; column < kSliceColumns; ++column) {
+        const auto add_column = [&](int column) {
           sums.ForEach([&](int row, int vector) {
             const Floats weight = LoadWeights<kType>(weights, column, first_output + vector * kLanes, affine[vector]);
             const Floats x = hn::Set(kFloats, input[row * kSliceColumns + column]);
@@ -143,6 +140,13 @@ struct F32Products {
           });
           // Has the odd column load its pairs again; keeping them would spill sums.
           if constexpr (kType == Type::kBf16 && !kHas32Registers && kRows > 4) HWY_FENCE;
+        };
+        // Unrolling makes the shifts constant; a tall tile hides their cost, and would only take long to compile.
+        constexpr int kUnrolled = kRows <= 2 ? kSliceColumns : 2;
+#pragma GCC unroll 1
+        for (int first = 0; first < kSliceColumns; first += kUnrolled) {
+#pragma GCC unroll 16
+          for (int column = 0; column < kUnrolled; ++column) add_column(first + column);
         }
         weights += kSliceBytes;
         input += tile.rows * kSliceColumns;
@@ -162,7 +166,7 @@ struct Bf16Products {
     const std::byte* weights = tile.panel;
     for (int64_t slice = tile.layout->Slices(); slice > 0; --slice) {
       PrefetchAhead<kSliceBytes>(weights);
-#pragma unroll
+#pragma GCC unroll 16
       for (int pair = 0; pair < kSliceColumns / 2; ++pair) {
         sums.ForEach([&](int row, int vector) {
           const auto weight = hn::BitCast(kBf16Pairs, LoadUnits(weights, pair, first_output + vector * kLanes));
@@ -216,16 +220,16 @@ struct Int8Products {
         left_in_group = std::min(left, group_slices);
       }
       const int64_t slices = std::min(left_in_group, kBlockSlices);
-      __builtin_assume(slices > 0);
+      [[assume(slices > 0)]];
       left -= slices;
       left_in_group -= slices;
 
       Ints dots[kRows][Sums<kRows>::kVectors];
       sums.ForEach([&](int row, int vector) { dots[row][vector] = hn::Zero(kInts); });
-#pragma nounroll
+#pragma GCC unroll 1
       for (int64_t slice = 0; slice < slices; ++slice, weights += kUnitStride) {
         PrefetchAhead<kUnitStride>(weights);
-#pragma unroll
+#pragma GCC unroll 16
         for (int half = 0; half < 2; ++half) {
           sums.ForEach([&](int row, int vector) {
             const Ints units = LoadUnits(weights, 0, first_output + vector * kLanes);
@@ -237,7 +241,7 @@ struct Int8Products {
       }
 
       Affine affine[Sums<kRows>::kVectors];
-#pragma unroll
+#pragma GCC unroll 16
       for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
         affine[vector] = LoadAffine(layout, group, first_output + vector * kLanes);
       }
@@ -253,7 +257,7 @@ struct Int8Products {
 
 // Covers the tile's rows from `row` on with parts of kRows rows, then with smaller ones.
 template <typename Products, int kRows = Products::kMostRows>
-HWY_NOINLINE void MultiplyRows(const Tile& tile, int64_t row = 0) {
+HWY_NOINLINE HWY_FLATTEN void MultiplyRows(const Tile& tile, int64_t row = 0) {
   for (; row + kRows <= tile.rows; row += kRows) {
     for (int64_t output = 0; output < tile.outputs; output += Sums<kRows>::kVectors * kLanes) {
       Sums<kRows> sums;

@@ -104,20 +104,23 @@ void FindLikeliest(std::span<const float> logits, int count, ports::Sample& samp
 }  // namespace
 
 ports::Sample SampleRow(std::span<const float> logits, const ports::SamplingRow& settings,
-                        std::span<const ports::Adjustment> adjustments) {
+                        std::span<const ports::Adjustment> adjustments, std::span<const uint32_t> mask) {
   ports::Sample sample = {.token = ports::kNoToken};
   const float largest = Largest(logits);
   if (!std::isfinite(largest)) return sample;
 
   thread_local std::vector<float> weights;
   weights.resize(logits.size());
-  if (adjustments.empty()) {
+  if (adjustments.empty() && mask.empty()) {
     sample.token = PickToken(logits, largest, settings, weights.data());
   } else {
     thread_local std::vector<float> adjusted;
     adjusted.assign(logits.begin(), logits.end());
     for (const auto& [token, penalty, bias] : adjustments) {
       adjusted[token] = (logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty) + bias;
+    }
+    for (size_t token = 0; token < (mask.empty() ? 0 : logits.size()); ++token) {
+      adjusted[token] = (mask[token / 32] >> (token % 32) & 1U) != 0 ? adjusted[token] : -INFINITY;
     }
     sample.token = PickToken(adjusted, Largest(adjusted), settings, weights.data());
   }

@@ -63,13 +63,13 @@ HWY_INLINE void StoreFloats(Floats values, T* to, int64_t count) {
 
 // Calls `visit(index, count)` for each vector of a row. The count is a constant, except in the last call.
 template <typename Visit>
-HWY_INLINE void ForVectors(size_t size, Visit visit) {
+HWY_INLINE HWY_FLATTEN void ForVectors(size_t size, Visit visit) {
   int64_t index = 0;
   for (; index + kLanes <= static_cast<int64_t>(size); index += kLanes) {
-    [[clang::always_inline]] visit(index, kLanes);
+    visit(index, kLanes);
   }
   if (index < static_cast<int64_t>(size)) {
-    [[clang::always_inline]] visit(index, static_cast<int64_t>(size) - index);
+    visit(index, static_cast<int64_t>(size) - index);
   }
 }
 

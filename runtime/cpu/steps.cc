@@ -252,6 +252,8 @@ Work DecodeSample(StepReader& reader, int64_t most) {
   const auto* const settings = reader.Input<ports::SamplingRow>(most);
   const int64_t most_adjustments = reader.Size();
   const auto* const adjustments = reader.Input<ports::Adjustment>(most_adjustments);
+  const int64_t mask_words = ports::MaskWords(static_cast<int>(logits.columns));
+  const auto* const masks = reader.Input<uint32_t>(most * mask_words);
   auto* const result = reader.Result<ports::Sample>(most);
   const auto adjustments_of = [=](const ports::SamplingRow& row) {
     return std::span(adjustments + row.first_adjustment, row.adjustment_count);
@@ -262,12 +264,16 @@ Work DecodeSample(StepReader& reader, int64_t most) {
           row.adjustment_count > most_adjustments - row.first_adjustment) {
         return Invalid("the adjustments of row ", &row - settings, " are out of range; there are ", most_adjustments);
       }
+      RETURN_IF_ERROR(CheckIndices("mask", &row.mask, 1, rows + 1));
       for (const ports::Adjustment& adjustment : adjustments_of(row)) {
         RETURN_IF_ERROR(CheckIndices("token", &adjustment.token, 1, logits.columns));
       }
     }
     return ForRows(rows, logits.columns, pool, [&](int64_t row, RowStorage& storage) {
-      result[row] = SampleRow(logits.Row(row, storage.first), settings[row], adjustments_of(settings[row]));
+      const int mask = settings[row].mask;
+      result[row] =
+          SampleRow(logits.Row(row, storage.first), settings[row], adjustments_of(settings[row]),
+                    mask == 0 ? std::span<const uint32_t>() : std::span(masks + (mask - 1) * mask_words, mask_words));
     });
   };
 }

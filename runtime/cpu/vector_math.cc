@@ -61,7 +61,7 @@ HWY_INLINE Floats GeluTanh(Floats x) {
 void Unary(UnaryKind kind, std::span<const float> input, float* result) {
   const auto map = [&](auto function) {
     ForVectors(input.size(), [&](int64_t index, int64_t count) {
-      [[clang::always_inline]] StoreFloats(function(LoadFloats(&input[index], count)), result + index, count);
+      StoreFloats(function(LoadFloats(&input[index], count)), result + index, count);
     });
   };
   const Floats one = hn::Set(kFloats, 1.0F);

@@ -5,13 +5,12 @@
 #include <cstring>
 #include <future>
 
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
 #include "absl/log/check.h"
-#include "runtime/cpu/thread_pool.h"
+#include "runtime/cuda/input_staging.h"
 #include "runtime/cuda/job_graph.h"
 #include "runtime/cuda/weight_upload.h"
 #include "support/math.h"
-#include "support/parallel.h"
 
 namespace vlmc {
 namespace {
@@ -19,10 +18,6 @@ namespace {
 // Kernels, graphs and the rounding of each allocation to 2 MiB.
 constexpr uint64_t kDriverReserveBytes = uint64_t{512} << 20;
 constexpr int64_t kOutputAlignment = 256;
-// One thread takes a millisecond to stage the pixels of a megapixel image.
-constexpr int kMaxCopiers = 6;
-constexpr int64_t kCopyBytes = 256 << 10;
-
 absl::StatusOr<int> AttributeOf(CUdevice device, CUdevice_attribute attribute) {
   int value = 0;
   RETURN_IF_CUDA_ERROR(cuDeviceGetAttribute, &value, attribute, device);
@@ -108,7 +103,10 @@ class CudaDevice final : public Device {
       return UploadWeights(plan_, context_.handle, placement_.weights);
     });
     RETURN_IF_CUDA_ERROR(cuStreamCreate, stream_.out(), CU_STREAM_NON_BLOCKING);
-    for (Flight& flight : flights_) RETURN_IF_CUDA_ERROR(cuEventCreate, flight.done.out(), CU_EVENT_DISABLE_TIMING);
+    for (Flight& flight : flights_) {
+      RETURN_IF_CUDA_ERROR(cuEventCreate, flight.done.out(), CU_EVENT_DISABLE_TIMING);
+      RETURN_IF_ERROR(flight.outputs.Reserve(1));
+    }
     RETURN_IF_ERROR(LoadKernels());
     RETURN_IF_ERROR(Allocate(arena_, plan_.ArenaBytes(), placement_.arena));
     RETURN_IF_ERROR(Allocate(kv_cache_, kv_pages * plan_.program().page_bytes(), placement_.kv_cache));
@@ -119,14 +117,10 @@ class CudaDevice final : public Device {
   absl::Status Submit(const Job& job) override {
     CHECK_LT(submitted_ - finished_, kMaxJobsInFlight);
     RETURN_IF_CUDA_ERROR(cuCtxSetCurrent, context_.handle);
-    auto graph = graphs_.find(job.entries);
-    if (graph == graphs_.end()) {
-      ASSIGN_OR_RETURN(JobGraph built, BuildJobGraph(plan_.program(), job.entries, placement_));
-      graph = graphs_.emplace(job.entries, std::move(built)).first;
-    }
+    JobGraph& graph = graphs_.try_emplace(job.entries, plan_, job.entries, placement_).first->second;
     Flight& flight = flights_[submitted_ % kMaxJobsInFlight];
-    RETURN_IF_ERROR(CopyInputs(job, graph->second, flight));
-    RETURN_IF_CUDA_ERROR(cuGraphLaunch, graph->second.graph.get(), stream_.get());
+    RETURN_IF_ERROR(CopyInputs(job, graph));
+    RETURN_IF_ERROR(graph.Launch(job.steps, stream_.get()));
     RETURN_IF_ERROR(CopyOutputs(job));
     RETURN_IF_ERROR(CopyReads(job, flight));
     RETURN_IF_CUDA_ERROR(cuEventRecord, flight.done.get(), stream_.get());
@@ -138,12 +132,12 @@ class CudaDevice final : public Device {
     CHECK_LT(finished_, submitted_);
     const Flight& flight = flights_[finished_++ % kMaxJobsInFlight];
     RETURN_IF_CUDA_ERROR(cuEventSynchronize, flight.done.get());
+    staging_.Release();
     return flight.reads;
   }
 
  private:
   struct Flight {
-    HostBuffer inputs;
     HostBuffer outputs;
     std::vector<Bytes> reads;
     Owned<CUevent, &DriverApi::cuEventDestroy> done;
@@ -164,57 +158,46 @@ class CudaDevice final : public Device {
     return absl::OkStatus();
   }
 
-  // Each port gets a place of its own. Jobs lay their inputs out afresh, in a second range that could hold them all.
+  // Each output gets a place of its own. Jobs lay their inputs out afresh, in a range that could hold them all.
   absl::Status AllocatePorts() {
+    enum Region : uint8_t { kOutputs, kInputs, kPausingInputs, kRegions };
     const fb::Program& program = plan_.program();
-    std::vector<bool> is_input(program.ports()->size());
+    std::vector<Region> regions(program.ports()->size(), kOutputs);
     for (const fb::Entry* entry : *program.entries()) {
+      const Region inputs = entry->pauses() ? kPausingInputs : kInputs;
       for (const fb::Step* step : *entry->steps()) {
         for (const fb::Buffer* buffer : *step->arguments()) {
-          if (buffer->space() == fb::Space::Input) is_input[buffer->port()] = true;
+          if (buffer->space() == fb::Space::Input) regions[buffer->port()] = inputs;
         }
       }
     }
-    uint64_t output_bytes = 0;
-    uint64_t input_bytes = 0;
-    for (size_t port = 0; port < is_input.size(); ++port) {
-      placement_.outputs.push_back(output_bytes);
-      (is_input[port] ? input_bytes : output_bytes) +=
-          RoundUp(static_cast<int64_t>(program.ports()->Get(port)->bytes()), kOutputAlignment);
+    std::array<uint64_t, kRegions> bytes{};
+    for (size_t port = 0; port < regions.size(); ++port) {
+      placement_.outputs.push_back(bytes[kOutputs]);
+      bytes[regions[port]] += RoundUp(static_cast<int64_t>(program.ports()->Get(port)->bytes()), kOutputAlignment);
     }
+    const uint64_t input_bytes = bytes[kInputs] + bytes[kPausingInputs];
     CUdeviceptr base = 0;
-    RETURN_IF_ERROR(Allocate(ports_, output_bytes + input_bytes, base));
-    RETURN_IF_CUDA_ERROR(cuMemsetD8Async, base, 0, output_bytes + input_bytes, stream_.get());
+    RETURN_IF_ERROR(Allocate(ports_, bytes[kOutputs] + input_bytes, base));
+    RETURN_IF_CUDA_ERROR(cuMemsetD8Async, base, 0, bytes[kOutputs] + input_bytes, stream_.get());
     for (CUdeviceptr& output : placement_.outputs) output += base;
-    placement_.inputs = base + output_bytes;
-    return absl::OkStatus();
+    placement_.inputs = base + bytes[kOutputs];
+    placement_.pausing_inputs = placement_.inputs + bytes[kInputs];
+    return staging_.Reserve(input_bytes);
   }
 
-  absl::Status CopyInputs(const Job& job, const JobGraph& graph, Flight& flight) {
-    const auto place_of = [&](const Job::Input& input) {
-      const std::optional<int> port = plan_.FindPort(input.port);
-      return port && !input.bytes.empty() ? graph.inputs[*port] : JobGraph::Input{};
-    };
-    size_t end = 0;
+  absl::Status CopyInputs(const Job& job, const JobGraph& graph) {
+    pieces_.clear();
     for (const Job::Input& input : job.inputs) {
-      const JobGraph::Input place = place_of(input);
+      const std::optional<int> port = input.bytes.empty() ? std::nullopt : plan_.FindPort(input.port);
+      const JobGraph::Input place = port ? graph.InputOf(*port) : JobGraph::Input{};
       if (place.bytes == 0) continue;
       if (input.bytes.size() > place.bytes) {
         return Invalid("input '", input.port, "' has ", input.bytes.size(), " bytes, and the plan takes ", place.bytes);
       }
-      end = std::max<size_t>(end, place.offset + input.bytes.size());
+      pieces_.push_back({place.address, input.bytes});
     }
-    RETURN_IF_ERROR(flight.inputs.Reserve(end));
-    for (const Job::Input& input : job.inputs) {
-      const JobGraph::Input place = place_of(input);
-      if (place.bytes == 0) continue;
-      std::byte* to = flight.inputs.data() + place.offset;
-      copiers_.RunRanges(std::ssize(input.bytes), kCopyBytes, [&](int64_t first, int64_t last) {
-        std::ranges::copy(input.bytes.subspan(first, last - first), to + first);
-      });
-    }
-    RETURN_IF_CUDA_ERROR(cuMemcpyHtoDAsync, placement_.inputs, flight.inputs.data(), end, stream_.get());
-    return absl::OkStatus();
+    return staging_.Upload(pieces_, stream_.get());
   }
 
   absl::StatusOr<CUdeviceptr> OutputRange(std::string_view name, size_t offset, size_t bytes) const {
@@ -260,9 +243,10 @@ class CudaDevice final : public Device {
   std::vector<Owned<CUmodule, &DriverApi::cuModuleUnload>> modules_;
   Placement placement_;
   Stream stream_;
-  absl::flat_hash_map<std::vector<int>, JobGraph> graphs_;
+  absl::node_hash_map<std::vector<int>, JobGraph> graphs_;
+  InputStaging staging_;
+  std::vector<InputStaging::Piece> pieces_;
   std::array<Flight, kMaxJobsInFlight> flights_;
-  cpu::ThreadPool copiers_{std::min(kMaxCopiers, AvailableProcessors())};
   int64_t submitted_ = 0;
   int64_t finished_ = 0;
 };

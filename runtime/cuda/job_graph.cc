@@ -9,7 +9,7 @@
 namespace vlmc {
 namespace {
 
-std::vector<JobGraph::Input> LayOutInputs(std::span<const fb::Step* const> steps, size_t ports) {
+std::vector<JobGraph::Input> LayOutInputs(std::span<const fb::Step* const> steps, size_t ports, CUdeviceptr address) {
   std::vector<JobGraph::Input> inputs(ports);
   for (const fb::Step* step : steps) {
     for (const fb::Buffer* buffer : *step->arguments()) {
@@ -22,28 +22,11 @@ std::vector<JobGraph::Input> LayOutInputs(std::span<const fb::Step* const> steps
   by_size.reserve(ports);
   for (JobGraph::Input& input : inputs) by_size.push_back(&input);
   std::ranges::stable_sort(by_size, {}, &JobGraph::Input::bytes);
-  uint64_t offset = 0;
   for (JobGraph::Input* input : by_size) {
-    input->offset = offset;
-    offset += RoundUp(static_cast<int64_t>(input->bytes), kInputAlignment);
+    input->address = address;
+    address += RoundUp(static_cast<int64_t>(input->bytes), kInputAlignment);
   }
   return inputs;
-}
-
-CUdeviceptr BaseOf(const fb::Buffer& buffer, const Placement& placement, const JobGraph& job) {
-  switch (buffer.space()) {
-    case fb::Space::Weights:
-      return placement.weights;
-    case fb::Space::Arena:
-      return placement.arena;
-    case fb::Space::KvCache:
-      return placement.kv_cache;
-    case fb::Space::Input:
-      return placement.inputs + job.inputs[buffer.port()].offset;
-    case fb::Space::Output:
-      break;
-  }
-  return placement.outputs[buffer.port()];
 }
 
 absl::Status Encode(const fb::TensorMap& recipe, CUdeviceptr address, CUtensorMap& map) {
@@ -68,7 +51,37 @@ absl::Status Encode(const fb::TensorMap& recipe, CUdeviceptr address, CUtensorMa
   return absl::OkStatus();
 }
 
-absl::Status Launch(const fb::Step& step, const Placement& placement, const JobGraph& job, CUstream stream) {
+}  // namespace
+
+JobGraph::JobGraph(const PlanFile& plan, std::span<const int> entries, const Placement& placement)
+    : placement_(&placement) {
+  const auto& all = *plan.program().entries();
+  for (const int entry : entries) {
+    for (const fb::Step* step : *all.Get(entry)->steps()) steps_.push_back(step);
+  }
+  const fb::Entry& first = *all.Get(entries.front());
+  arena_ = placement.arena + plan.ArenaOffset(first);
+  inputs_ = LayOutInputs(steps_, plan.program().ports()->size(),
+                         first.pauses() ? placement.pausing_inputs : placement.inputs);
+}
+
+CUdeviceptr JobGraph::BaseOf(const fb::Buffer& buffer) const {
+  switch (buffer.space()) {
+    case fb::Space::Weights:
+      return placement_->weights;
+    case fb::Space::Arena:
+      return arena_;
+    case fb::Space::KvCache:
+      return placement_->kv_cache;
+    case fb::Space::Input:
+      return inputs_[buffer.port()].address;
+    case fb::Space::Output:
+      break;
+  }
+  return placement_->outputs[buffer.port()];
+}
+
+absl::Status JobGraph::LaunchStep(const fb::Step& step, CUstream stream) const {
   const fb::Launch& launch = *step.work_as_Launch();
   const size_t count = step.arguments()->size();
   std::vector<CUdeviceptr> addresses(count);
@@ -76,7 +89,7 @@ absl::Status Launch(const fb::Step& step, const Placement& placement, const JobG
   std::vector<void*> parameters(count);
   for (size_t index = 0; index < count; ++index) {
     const fb::Buffer& buffer = *step.arguments()->Get(index);
-    addresses[index] = BaseOf(buffer, placement, job) + buffer.offset();
+    addresses[index] = BaseOf(buffer) + buffer.offset();
     parameters[index] = &addresses[index];
   }
   if (launch.tensor_maps() != nullptr) {
@@ -101,33 +114,34 @@ absl::Status Launch(const fb::Step& step, const Placement& placement, const JobG
                                  .hStream = stream,
                                  .attrs = attributes.data(),
                                  .numAttrs = launch.cluster() > 1 ? 2U : 1U};
-  RETURN_IF_CUDA_ERROR(cuLaunchKernelEx, &config, placement.kernels[launch.kernel()], parameters.data(), nullptr);
+  RETURN_IF_CUDA_ERROR(cuLaunchKernelEx, &config, placement_->kernels[launch.kernel()], parameters.data(), nullptr);
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<JobGraph> BuildJobGraph(const fb::Program& program, std::span<const int> entries,
-                                       const Placement& placement) {
-  std::vector<const fb::Step*> steps;
-  for (const int entry : entries) {
-    for (const fb::Step* step : *program.entries()->Get(entry)->steps()) steps.push_back(step);
+absl::Status JobGraph::LaunchSteps(StepRange range, CUstream stream) const {
+  for (size_t index = range.first; index < std::min(range.end, steps_.size()); ++index) {
+    RETURN_IF_ERROR(InContext(steps_[index]->label()->string_view(), LaunchStep(*steps_[index], stream)));
   }
-  JobGraph job;
-  job.inputs = LayOutInputs(steps, program.ports()->size());
+  return absl::OkStatus();
+}
 
+absl::Status JobGraph::Capture() {
   Stream stream;
   RETURN_IF_CUDA_ERROR(cuStreamCreate, stream.out(), CU_STREAM_NON_BLOCKING);
   RETURN_IF_CUDA_ERROR(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
-  absl::Status status;
-  for (const fb::Step* step : steps) {
-    if (status.ok()) status = InContext(step->label()->string_view(), Launch(*step, placement, job, stream.get()));
-  }
+  absl::Status status = LaunchSteps({}, stream.get());
   Owned<CUgraph, &DriverApi::cuGraphDestroy> graph;
   status.Update(DriverStatus(Driver().cuStreamEndCapture(stream.get(), graph.out()), "cuStreamEndCapture"));
   RETURN_IF_ERROR(status);
-  RETURN_IF_CUDA_ERROR(cuGraphInstantiateWithFlags, job.graph.out(), graph.get(), 0);
-  return job;
+  RETURN_IF_CUDA_ERROR(cuGraphInstantiateWithFlags, graph_.out(), graph.get(), 0);
+  return absl::OkStatus();
+}
+
+absl::Status JobGraph::Launch(StepRange range, CUstream stream) {
+  if (!range.starts() || !range.finishes()) return LaunchSteps(range, stream);
+  if (graph_.get() == nullptr) RETURN_IF_ERROR(Capture());
+  RETURN_IF_CUDA_ERROR(cuGraphLaunch, graph_.get(), stream);
+  return absl::OkStatus();
 }
 
 }  // namespace vlmc

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,16 @@
 #include "support/file.h"
 
 namespace vlmc {
+
+struct StepRange {
+  static constexpr size_t kAll = std::numeric_limits<size_t>::max();
+
+  size_t first = 0;
+  size_t end = kAll;
+
+  bool starts() const { return first == 0; }
+  bool finishes() const { return end == kAll; }
+};
 
 // Entry points to run back to back, with what goes in and what comes out.
 struct Job {
@@ -33,6 +44,8 @@ struct Job {
   std::vector<Input> inputs;  // Those that no entry point of the job takes are ignored.
   std::vector<Read> reads;
   std::vector<Copy> copies;  // Made after the entry points have run.
+  // Of a lone entry point that pauses. It keeps its inputs, and no other one that pauses may run until it finishes.
+  StepRange steps;
 };
 
 struct DeviceMemory {
@@ -43,7 +56,7 @@ struct DeviceMemory {
 // Runs one plan, which outlives it. One thread uses it at a time.
 class Device {
  public:
-  static constexpr int kMaxJobsInFlight = 2;
+  static constexpr int kMaxJobsInFlight = 8;
 
   virtual ~Device() = default;
 

@@ -1,5 +1,6 @@
-add_library(vlmc_engine STATIC batch.cc engine.cc media.cc memory_budget.cc prompter.cc request.cc sampler_state.cc
-                               scheduler.cc step_runner.cc stop_strings.cc visual_pool.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/(loaded_model|open_device).cc$")
+add_library(vlmc_engine STATIC ${sources})
 target_link_libraries(vlmc_engine PUBLIC vlmc_plan vlmc_tokenizer vlmc_jinja vlmc_vision absl::cord absl::node_hash_map
                                          absl::time PRIVATE vlmc_video)
 

@@ -25,6 +25,8 @@ void Batch::Clear() {
   logit_rows.clear();
   sampling.clear();
   adjustments.clear();
+  masks.clear();
+  samples_later = false;
 }
 
 void Batch::AddText(std::span<const int32_t> tokens, int cached, std::span<const int32_t> sequence_pages,

@@ -20,6 +20,8 @@ struct BatchLimits {
   int pages;
   int adjustments;
   int page_tokens;
+  int rows;  // Of logits. No fewer than the sequences.
+  int vocab_size;
   int pool_rows = 0;  // 0 without a vision tower.
 };
 
@@ -36,6 +38,7 @@ struct Batch {
     const VisualPiece* piece;
     int first_row;
     SequenceId owner = 0;
+    StepRange steps;
   };
 
   static constexpr int32_t kTextRow = -1;
@@ -56,8 +59,11 @@ struct Batch {
   std::vector<ports::SequenceRow> sequences;
   std::vector<int32_t> pages;
   std::vector<int32_t> logit_rows;
-  std::vector<ports::SamplingRow> sampling;  // One for each logit row, or none to read the logits themselves.
+  // One for each logit row. With none, the logits themselves are read, unless `samples_later`.
+  std::vector<ports::SamplingRow> sampling;
   std::vector<ports::Adjustment> adjustments;
+  std::vector<uint32_t> masks;
+  bool samples_later = false;  // How to sample depends on the tokens of the batch before, so that is a job of its own.
 };
 
 }  // namespace vlmc

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "runtime/engine/stage_times.h"
+#include "support/log.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -12,8 +13,9 @@ namespace {
 
 static_assert(Scheduler::kMaxBatchesInFlight <= Device::kMaxJobsInFlight);
 
-BatchLimits WithSequences(BatchLimits limits, int sequences) {
-  limits.sequences = sequences;
+BatchLimits Lowered(BatchLimits limits, const EngineOptions& options) {
+  limits.tokens = std::min(limits.tokens, options.max_batched_tokens);
+  limits.sequences = std::min(options.max_sequences, limits.tokens);
   return limits;
 }
 
@@ -23,10 +25,32 @@ Engine::Engine(StepRunner runner, const Tokenizer* tokenizer, EngineOptions opti
     : options_(std::move(options)),
       tokenizer_(tokenizer),
       runner_(std::move(runner)),
-      scheduler_(WithSequences(runner_.limits(), options_.max_sequences), options_.memory.kv_pages),
+      scheduler_(Lowered(runner_.limits(), options_), options_.memory.kv_pages, options_.caches,
+                 options_.prefill_budget),
       thread_([this] { Run(); }) {}
 
 Engine::~Engine() { Stop(); }
+
+// A sequence keeps its pixels to its end, since it needs them again if it is preempted.
+absl::Status Engine::CountPixels(std::vector<Request>& requests) {
+  const uint64_t others = pixel_bytes_;
+  uint64_t total = 0;
+  std::shared_ptr<const VisualPrompt> counted;
+  for (Request& request : requests) {
+    if (request.visuals == nullptr) continue;
+    if (const VisualPrompt* visuals = request.visuals.get(); visuals != counted.get()) {
+      uint64_t bytes = 0;
+      for (const VisualPiece& piece : visuals->pieces) bytes += piece.pixels.size();
+      total += bytes;
+      pixel_bytes_ += bytes;
+      counted = {visuals, [this, bytes, kept = request.visuals](const VisualPrompt*) { pixel_bytes_ -= bytes; }};
+    }
+    request.visuals = counted;
+  }
+  if (others == 0 || total == 0 || others + total <= options_.max_pixel_bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("the queue is full at ", HumanBytes(options_.max_pixel_bytes),
+                                                   " of images and video; try again later"));
+}
 
 absl::StatusOr<Engine::Ticket> Engine::Submit(std::vector<Request> requests, Listener listener) {
   for (const Request& request : requests) {
@@ -39,13 +63,18 @@ absl::StatusOr<Engine::Ticket> Engine::Submit(std::vector<Request> requests, Lis
   const int count = static_cast<int>(requests.size());
   const std::lock_guard lock(mutex_);
   RETURN_IF_ERROR(health_);
+  if (count > options_.max_unfinished) {
+    return InvalidField("n", "the request has ", count, " sequences, and the queue holds ", options_.max_unfinished);
+  }
   if (unfinished_ + count > options_.max_unfinished) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the queue is full at ", options_.max_unfinished, " sequences; try again later"));
   }
+  RETURN_IF_ERROR(CountPixels(requests));
   unfinished_ += count;
   const Ticket ticket = {.first = std::exchange(next_id_, next_id_ + count), .count = count};
-  submissions_.push_back({ticket.first, std::move(requests), std::make_shared<Listener>(std::move(listener))});
+  submissions_.push_back(
+      {ticket.first, std::move(requests), std::make_shared<Listener>(std::move(listener)), Clock::now()});
   changed_.notify_all();
   return ticket;
 }
@@ -84,10 +113,26 @@ void Engine::Stop() {
 
 absl::Status Engine::health() const {
   const std::lock_guard lock(mutex_);
+  if (health_.ok() && busy_since_ && Clock::now() - *busy_since_ > options_.hang_timeout) {
+    return absl::UnavailableError(
+        absl::StrCat("the engine has not finished a step in ", options_.hang_timeout.count(), " s"));
+  }
   return health_;
 }
 
-EngineStats Engine::stats() const { return {}; }
+EngineStats Engine::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void Engine::Report(bool busy) {
+  const Clock::time_point now = Clock::now();
+  EngineStats stats = scheduler_.stats();
+  const std::lock_guard lock(mutex_);
+  stats.busy_seconds = stats_.busy_seconds + std::chrono::duration<double>(now - busy_since_.value_or(now)).count();
+  stats_ = stats;
+  busy_since_ = busy ? std::optional(now) : std::nullopt;
+}
 
 absl::Status Engine::WaitUntilEnded() {
   std::unique_lock lock(mutex_);
@@ -105,31 +150,46 @@ void Engine::Run() {
   TakeMessages(/*wait=*/false);
   const absl::Status error = health();
   for (const auto& [id, stream] : std::exchange(streams_, {})) {
-    (*stream.listener)({.index = stream.index, .finish = FinishReason::kError, .error = error});
+    (*stream.listener)({.index = stream.outputs.index(), .finish = FinishReason::kError, .error = error});
   }
   const std::lock_guard lock(mutex_);
   outcome_ = outcome;
   changed_.notify_all();
 }
 
-absl::Status Engine::RunSteps() {
+absl::Status Engine::SubmitSteps() {
   const int depth = options_.run_ahead ? Scheduler::kMaxBatchesInFlight : 1;
-  Batch batch;
-  while (TakeMessages(/*wait=*/streams_.empty() && scheduler_.batches_in_flight() == 0)) {
-    while (scheduler_.batches_in_flight() < depth && scheduler_.Schedule(batch)) RETURN_IF_ERROR(runner_.Submit(batch));
-    if (scheduler_.batches_in_flight() == 0) continue;
-    ASSIGN_OR_RETURN(const auto samples, runner_.WaitForSamples());
-    for (const auto& [owner, time] : runner_.TakeTowerTimes()) {
-      if (const auto stream = streams_.find(owner); stream != streams_.end())
-        stream->second.tower_ms += Milliseconds(time);
+  while (scheduler_.batches_in_flight() < depth && scheduler_.Schedule(batch_)) {
+    for (const auto& [id, cached_tokens] : scheduler_.TakeAdmissions()) {
+      if (const auto stream = streams_.find(id); stream != streams_.end())
+        stream->second.outputs.OnAdmitted(cached_tokens);
     }
-    for (const Scheduler::Token& token : scheduler_.Finish(samples)) Deliver(token);
+    Report(/*busy=*/true);
+    RETURN_IF_ERROR(runner_.Submit(batch_));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Engine::FinishStep() {
+  ASSIGN_OR_RETURN(const auto samples, runner_.WaitForSamples());
+  for (const auto& [owner, time] : runner_.TakeTowerTimes()) {
+    if (const auto stream = streams_.find(owner); stream != streams_.end()) stream->second.outputs.AddTowerTime(time);
+  }
+  const auto tokens = scheduler_.Finish(samples);
+  Report(scheduler_.batches_in_flight() > 0);
+  for (const Scheduler::Token& token : tokens) Deliver(token);
+  // The next step is running, and this is in time for its logits.
+  return scheduler_.FillSampling(batch_) ? runner_.SubmitSampling(batch_) : absl::OkStatus();
+}
+
+absl::Status Engine::RunSteps() {
+  while (TakeMessages(/*wait=*/streams_.empty() && scheduler_.batches_in_flight() == 0)) {
+    RETURN_IF_ERROR(SubmitSteps());
+    if (scheduler_.batches_in_flight() > 0) RETURN_IF_ERROR(FinishStep());
+    if (scheduler_.batches_in_flight() == 0) Report(/*busy=*/false);
   }
   // Leaves the device idle for whoever closes it.
-  while (scheduler_.batches_in_flight() > 0) {
-    ASSIGN_OR_RETURN(const auto samples, runner_.WaitForSamples());
-    scheduler_.Finish(samples);
-  }
+  while (scheduler_.batches_in_flight() > 0) RETURN_IF_ERROR(FinishStep());
   return absl::OkStatus();
 }
 
@@ -154,52 +214,28 @@ void Engine::Start(Submission& submission) {
   for (Request& request : submission.requests) {
     SamplingSettings& sampling = request.sampling;
     if (!sampling.seed) sampling.seed = seeds_();
-    if (sampling.top_logprobs) sampling.top_logprobs = std::min(*sampling.top_logprobs, options_.vocab_size);
+    for (std::optional<int>* count : {&sampling.top_logprobs, &request.prompt_logprobs}) {
+      if (*count) *count = std::min(**count, options_.vocab_size);
+    }
     if (!request.ignore_eos) std::ranges::copy(options_.stop_token_ids, std::back_inserter(request.stop_token_ids));
 
-    Stream stream = {.index = index,
-                     .listener = submission.listener,
-                     .top_logprobs = sampling.top_logprobs.value_or(0),
-                     .stops = StopStrings(std::move(request.stop))};
-    if (tokenizer_ != nullptr) stream.decoder.emplace(*tokenizer_, request.skip_special_tokens, request.starts_text);
-    const SequenceId id = submission.first + index++;
-    streams_.emplace(id, std::move(stream));
-    const int room = options_.memory.context - static_cast<int>(request.prompt.size());
-    scheduler_.Add(id, {.prompt = std::move(request.prompt),
-                        .visuals = std::move(request.visuals),
-                        .max_tokens = request.max_tokens.value_or(room),
-                        .stop_token_ids = std::move(request.stop_token_ids),
-                        .sampling = std::move(sampling)});
+    if (!request.max_tokens) request.max_tokens = options_.memory.context - static_cast<int>(request.prompt.size());
+
+    const SequenceId id = submission.first + index;
+    streams_.emplace(id, Stream{OutputStream(index++, request, tokenizer_, submission.time), submission.listener});
+    scheduler_.Add(id, std::move(request));
   }
 }
 
 void Engine::Deliver(const Scheduler::Token& token) {
   Stream& stream = streams_.at(token.id);
-  const ports::Sample& sample = *token.sample;
-  Output output = {.index = stream.index,
-                   .token = sample.token,
-                   .logprob = sample.logprob,
-                   .finish = token.finish,
-                   .tower_ms = stream.tower_ms};
-  if (token.finish == FinishReason::kError) {
-    output.error = absl::InternalError("the model's logits are not finite; if the plan is f16, compile it with bf16");
-  } else {
-    for (int rank = 0; rank < stream.top_logprobs; ++rank) {
-      output.top_logprobs.push_back({sample.top_tokens[rank], sample.top_logprobs[rank]});
-    }
-    if (stream.decoder) {
-      std::string text = token.finish == FinishReason::kStop ? "" : stream.decoder->Push(sample.token);
-      if (token.finish != FinishReason::kNone) text += stream.decoder->Flush();
-      output.text = stream.stops.Push(text);
-      if (token.finish != FinishReason::kNone) output.text += stream.stops.Flush();
-      if (stream.stops.stopped()) output.finish = FinishReason::kStop;
-    }
-  }
-  if (output.finish == FinishReason::kNone) return (*stream.listener)(std::move(output));
+  std::optional<Output> output = stream.outputs.Add(token);
+  if (!output) return;
+  if (output->finish == FinishReason::kNone) return (*stream.listener)(*std::move(output));
   // Its place in the queue is free by the time that the listener hears.
   const std::shared_ptr<const Listener> listener = std::move(stream.listener);
   Forget(token.id);
-  (*listener)(std::move(output));
+  (*listener)(*std::move(output));
 }
 
 void Engine::Forget(SequenceId id) {

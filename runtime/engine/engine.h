@@ -1,9 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,10 +17,10 @@
 #include "absl/status/statusor.h"
 #include "runtime/engine/engine_stats.h"
 #include "runtime/engine/memory_budget.h"
+#include "runtime/engine/output_stream.h"
 #include "runtime/engine/request.h"
 #include "runtime/engine/scheduler.h"
 #include "runtime/engine/step_runner.h"
-#include "runtime/engine/stop_strings.h"
 #include "runtime/tokenizer/tokenizer.h"
 
 namespace vlmc {
@@ -27,9 +29,14 @@ struct EngineOptions {
   MemoryBudget memory;
   int max_sequences;  // At most the runner's limit.
   int vocab_size;
-  std::vector<int32_t> stop_token_ids;  // The model's own.
-  bool run_ahead = false;               // Submits the next step while this one runs.
-  int max_unfinished = 16384;           // Sequences that run or wait.
+  std::vector<int32_t> stop_token_ids;                              // The model's own.
+  bool run_ahead = false;                                           // Submits the next step while this one runs.
+  int max_unfinished = 16384;                                       // Sequences that run or wait.
+  uint64_t max_pixel_bytes = std::numeric_limits<uint64_t>::max();  // Of those. One call alone may have more.
+  int max_batched_tokens = std::numeric_limits<int>::max();
+  CacheOptions caches;
+  WorkBudget prefill_budget;
+  std::chrono::duration<double> hang_timeout = std::chrono::hours(1);
 };
 
 // Generates text on a thread of its own, performing what the scheduler decides. All methods are thread-safe.
@@ -70,24 +77,27 @@ class Engine {
   const BatchLimits& limits() const { return runner_.limits(); }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Submission {
     SequenceId first;
     std::vector<Request> requests;
     std::shared_ptr<const Listener> listener;
+    Clock::time_point time;
   };
 
   // Where one sequence's tokens go.
   struct Stream {
-    int index;
+    OutputStream outputs;
     std::shared_ptr<const Listener> listener;
-    int top_logprobs;
-    std::optional<StreamDecoder> decoder;
-    StopStrings stops;
-    double tower_ms = 0;
   };
 
+  absl::Status CountPixels(std::vector<Request>& requests);
   void Run();
   absl::Status RunSteps();
+  absl::Status SubmitSteps();
+  absl::Status FinishStep();
+  void Report(bool busy);
   bool TakeMessages(bool wait);
   void Start(Submission& submission);
   void Deliver(const Scheduler::Token& token);
@@ -96,9 +106,12 @@ class Engine {
   const EngineOptions options_;
   const Tokenizer* const tokenizer_;
 
+  std::atomic<uint64_t> pixel_bytes_ = 0;  // Outlives the requests, which count themselves out.
+
   // The engine's thread alone uses these.
   StepRunner runner_;
   Scheduler scheduler_;
+  Batch batch_;  // The latest.
   absl::flat_hash_map<SequenceId, Stream> streams_;
   std::mt19937_64 seeds_{std::random_device()()};
 
@@ -109,6 +122,8 @@ class Engine {
   std::vector<Ticket> cancellations_;
   SequenceId next_id_ = 0;
   absl::Status health_;
+  EngineStats stats_;
+  std::optional<Clock::time_point> busy_since_;  // The latest report, if a step was under way then.
   std::optional<absl::Status> outcome_;
 
   std::jthread thread_;  // Last, so that it starts after the rest and is joined before it.

@@ -4,12 +4,47 @@
 #include <future>
 #include <utility>
 
+#include "runtime/cpu/host_memory.h"
 #include "runtime/engine/open_device.h"
 #include "support/log.h"
+#include "support/parallel.h"
 #include "support/status.h"
 
 namespace vlmc {
 namespace {
+
+struct DeviceDefaults {
+  double flops_per_ms;  // What prefill sustains.
+  double prefill_budget_ms;
+  double hang_timeout_seconds;
+};
+
+DeviceDefaults DefaultsFor(const PlanFile& plan, int threads) {
+  if (!RunsOnCpu(plan)) return {.flops_per_ms = 6e11, .prefill_budget_ms = 32, .hang_timeout_seconds = 60};
+  return {.flops_per_ms = 7e7 * (threads == 0 ? AvailableProcessors() : threads),
+          .prefill_budget_ms = 500,
+          .hang_timeout_seconds = 3600};
+}
+
+absl::Status ChooseScheduling(const PlanFile& plan, const LoadOptions& options, EngineOptions& engine) {
+  const DeviceDefaults defaults = DefaultsFor(plan, options.threads);
+  engine.prefill_budget = WorkBudget(
+      plan.program(), defaults.flops_per_ms * options.prefill_budget_ms.value_or(defaults.prefill_budget_ms));
+  engine.hang_timeout =
+      std::chrono::duration<double>(options.hang_timeout_seconds.value_or(defaults.hang_timeout_seconds));
+  engine.max_batched_tokens = options.max_batched_tokens.value_or(engine.max_batched_tokens);
+  engine.max_unfinished = options.max_unfinished;
+  ASSIGN_OR_RETURN(const DeviceMemory host, cpu::ReadHostMemory());
+  engine.max_pixel_bytes = host.free_bytes / 4;
+  engine.caches.enabled = options.prefix_caching;
+  // There a page takes memory only once it is used, and the prefix cache would come to use them all.
+  if (RunsOnCpu(plan) && !options.memory.kv_cache_memory_bytes) {
+    constexpr uint64_t kIdleBytes = uint64_t{2} << 30;
+    engine.caches.most_idle_pages =
+        static_cast<int>(std::min<uint64_t>(kIdleBytes / plan.program().page_bytes(), engine.memory.kv_pages));
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<EngineOptions> ChooseEngineOptions(const PlanFile& plan, const Device& device, const BatchLimits& limits,
                                                   const LoadOptions& options) {
@@ -28,6 +63,7 @@ absl::StatusOr<EngineOptions> ChooseEngineOptions(const PlanFile& plan, const De
   const absl::StatusOr<MemoryBudget> memory = BudgetMemory(needs, device.Memory(), options.memory);
   RETURN_IF_ERROR(InContext(plan.path(), memory.status()));
   engine.memory = *memory;
+  RETURN_IF_ERROR(ChooseScheduling(plan, options, engine));
   return engine;
 }
 
@@ -44,10 +80,6 @@ void LogChoices(const LoadedModel& model, const LoadOptions& options) {
   Log("Context: ", engine.memory.context, " tokens",
       engine.memory.context < wanted ? absl::StrCat(", the most that fits of the model's ", wanted) : "",
       "; sequences at once: ", engine.max_sequences);
-  const SamplingSettings& sampling = model.prompter.sampling_defaults();
-  Log("Sampling defaults: temperature ", sampling.temperature, ", top_p ", sampling.top_p, ", top_k ", sampling.top_k,
-      ", min_p ", sampling.min_p, ", repetition_penalty ", sampling.repetition_penalty);
-  if (const absl::Status& chat = model.prompter.chat_status(); !chat.ok()) Log("Chat is off: ", chat.message());
 }
 
 }  // namespace

@@ -62,7 +62,8 @@ class MediaDecoder {
     const auto total = [](const std::vector<Clock::duration>& parts) {
       return static_cast<double>(std::reduce(parts.begin(), parts.end()).count());
     };
-    times.EndBoth("decode", times.ElapsedMs() * (1 - total(resizing) / (total(busy) + 1)), "resize");
+    times.EndPart("decode", times.ElapsedMs() * (1 - total(resizing) / (total(busy) + 1)));
+    times.End("resize");
     return std::move(visuals_);
   }
 

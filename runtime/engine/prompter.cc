@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
@@ -15,9 +16,6 @@ namespace {
 
 SamplingSettings ReadDefaults(const fb::SamplingDefaults* defaults) {
   if (defaults == nullptr) return {};
-  // A top_k of 1, often with a tiny top_p, is how some checkpoints spell greedy. Kept as filters, they would cancel a
-  // request's temperature.
-  if (defaults->top_k() == 1) return {.temperature = 0, .repetition_penalty = defaults->repetition_penalty()};
   return {.temperature = defaults->temperature(),
           .top_p = defaults->top_p(),
           .top_k = defaults->top_k(),
@@ -28,7 +26,7 @@ SamplingSettings ReadDefaults(const fb::SamplingDefaults* defaults) {
 absl::StatusOr<ChatTemplate> ReadTemplate(std::string_view source) {
   if (source.empty()) return absl::NotFoundError("the model has no chat template; send a plain prompt instead");
   absl::StatusOr<ChatTemplate> parsed = ChatTemplate::Parse(source);
-  return parsed.ok() ? parsed : InContext("the model's chat template cannot be used", parsed.status());
+  return parsed.ok() ? parsed : InContext("the chat template cannot be used", parsed.status());
 }
 
 bool IsTextPart(const Json& part) { return part.at("type") == "text"; }
@@ -58,9 +56,25 @@ absl::StatusOr<Prompter> Prompter::Load(const fb::TextModel& model) {
     if (!prompter.template_variables_.is_object()) return Invalid("the template's variables are not an object");
   }
   prompter.template_variables_["add_generation_prompt"] = true;
-  prompter.template_ = ReadTemplate(flatbuffers::GetStringView(model.chat_template()));
-  prompter.sampling_defaults_ = ReadDefaults(model.sampling());
+  prompter.SetTemplate(flatbuffers::GetString(model.chat_template())).IgnoreError();  // Plain prompts still work.
+  prompter.SetSamplingDefaults(ReadDefaults(model.sampling()));
   return prompter;
+}
+
+absl::Status Prompter::SetTemplate(std::string source) {
+  template_source_ = std::move(source);
+  template_ = ReadTemplate(template_source_);
+  ProbeTemplate();
+  return template_.status();
+}
+
+void Prompter::SetSamplingDefaults(SamplingSettings defaults) {
+  if (defaults.top_k == 1) {
+    defaults.temperature = 0;
+    defaults.top_p = 1;
+    defaults.top_k = 0;
+  }
+  sampling_defaults_ = std::move(defaults);
 }
 
 absl::Status Prompter::LoadVision(const fb::Program& program, int context) {
@@ -69,12 +83,16 @@ absl::Status Prompter::LoadVision(const fb::Program& program, int context) {
   if (vision == nullptr || tokenizer_ == nullptr) return absl::OkStatus();
   ASSIGN_OR_RETURN(preprocessor_, Preprocessor::Create(*vision, *tokenizer_, MaxPatchesOf(program), context));
   context_ = context;
+  ProbeTemplate();
+  return absl::OkStatus();
+}
 
+void Prompter::ProbeTemplate() {
+  if (preprocessor_ == nullptr) return;
   constexpr std::string_view kProbe = "Is this printed?";
   const absl::StatusOr<std::string> text =
       Render({{"messages", Json::array({{{"role", "user"}, {"content", kProbe}}})}});
   template_needs_parts_ = !text.ok() || !absl::StrContains(*text, kProbe);
-  return absl::OkStatus();
 }
 
 absl::Status Prompter::vision_status() const {
@@ -92,14 +110,45 @@ absl::StatusOr<std::vector<int32_t>> Prompter::EncodeText(std::string_view text,
   return tokenizer_->Encode(text, add_special_tokens);
 }
 
+std::string Prompter::DecodeTokens(std::span<const int32_t> tokens) const {
+  if (tokenizer_ == nullptr) return "";
+  StreamDecoder decoder(*tokenizer_, /*skip_special_tokens=*/false, /*starts_text=*/true);
+  std::string text;
+  for (const int32_t token : tokens) text += decoder.Push(token);
+  text += decoder.Flush();
+  return text;
+}
+
 absl::StatusOr<std::string> Prompter::Render(Json variables) const {
   if (!template_.ok()) return Invalid(template_.status().message());
-  // Adding a key to an object copies its values, so the large ones go in last.
-  Json all = template_variables_;
-  for (const auto& [name, value] : variables.items()) all[name] = nullptr;
-  for (const auto& [name, value] : variables.items()) all[name] = std::move(value);
-  absl::StatusOr<std::string> text = template_->Render(all, absl::Now());
+  // Growing would copy the values, and `emplace` would search the keys.
+  Json::object_t all;
+  all.reserve(template_variables_.size() + variables.size());
+  for (const auto& [name, value] : template_variables_.items()) {
+    if (!variables.contains(name)) all.emplace_back(name, value);
+  }
+  for (const auto& [name, value] : variables.items()) all.emplace_back(name, std::move(value));
+  absl::StatusOr<std::string> text = template_->Render(Json(std::move(all)), absl::Now());
   if (!text.ok()) return Invalid("the chat template failed: ", text.status().message());
+  return text;
+}
+
+// As transformers does it: the last message gets a mark, and the prompt is cut there.
+absl::StatusOr<std::string> Prompter::RenderUnfinished(Json variables) const {
+  constexpr std::string_view kMark = "THE_MESSAGE_GOES_ON_HERE";
+  Json& content = variables["messages"].back()["content"];
+  if (content.is_array() && !IsTextPart(content.back())) {
+    return InvalidField("continue_final_message", "needs the last message to end with text");
+  }
+  absl::StrAppend((content.is_array() ? content.back()["text"] : content).get_ptr<std::string*>(), kMark, " ");
+  ASSIGN_OR_RETURN(std::string text, Render(std::move(variables)));
+  const size_t mark = text.rfind(kMark);
+  if (mark == std::string::npos) {
+    return InvalidField("continue_final_message", "the chat template does not print the last message");
+  }
+  const bool trims = text[mark + kMark.size()] != ' ';
+  text.resize(mark);
+  if (trims) absl::StripTrailingAsciiWhitespace(&text);
   return text;
 }
 
@@ -139,7 +188,9 @@ absl::StatusOr<Prompt> Prompter::EncodeChat(Json variables, std::vector<Media> m
   if (!media.empty()) RETURN_IF_ERROR(InField(media.front().name, vision_status()));
   if (preprocessor_ != nullptr) Protect(variables);
   for (Json& message : variables["messages"]) AdaptContent(message["content"]);
-  ASSIGN_OR_RETURN(const std::string text, Render(std::move(variables)));
+  const bool continues = !variables["messages"].empty() && variables.value("continue_final_message", Json()) == true;
+  ASSIGN_OR_RETURN(const std::string text,
+                   continues ? RenderUnfinished(std::move(variables)) : Render(std::move(variables)));
   times.End("template");
   return EncodeRendered(text, std::move(media), times, cancel);
 }

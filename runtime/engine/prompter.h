@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,18 +42,30 @@ class Prompter {
   // Takes images and videos from now on, if the program has a tower and a tokenizer. The program outlives this.
   absl::Status LoadVision(const fb::Program& program, int context);
 
+  // These three are for before threads share it.
+  absl::Status SetTemplate(std::string source);
+  // The object's members become defaults for the template's variables.
+  void AddTemplateVariables(const Json& variables) { template_variables_.update(variables); }
+  // A top_k of 1, often with a tiny top_p, is how some checkpoints spell greedy. Kept as filters, they would cancel a
+  // request's temperature, so they become a temperature of 0.
+  void SetSamplingDefaults(SamplingSettings defaults);
+
   // Null for dummy weights that came without one.
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
   // NotFound if the checkpoint had no template; any other error is why its template cannot be used.
   const absl::Status& chat_status() const { return template_.status(); }
+  const std::string& template_source() const { return template_source_; }
   // Not ok if there can be no images or videos.
   absl::Status vision_status() const;
-  // The checkpoint's, for requests to start from.
+  // For requests to start from.
   const SamplingSettings& sampling_defaults() const { return sampling_defaults_; }
   absl::Status CheckOptions(const VisualOptions& options) const;
 
   absl::StatusOr<std::vector<int32_t>> EncodeText(std::string_view text, bool add_special_tokens = true) const;
-  // `variables` holds `messages`, and anything else for the template. By default the prompt opens a reply.
+  // Special tokens included. Empty without a tokenizer.
+  std::string DecodeTokens(std::span<const int32_t> tokens) const;
+  // `variables` holds `messages`, and anything else for the template. By default the prompt opens a reply;
+  // with `continue_final_message`, it ends inside the last message.
   // A `content` is a string, or a list of parts whose `type` is text, image or video; `media` has the files of the last
   // two, in order. An error that concerns one of those has it as its field.
   absl::StatusOr<Prompt> EncodeChat(Json variables, std::vector<Media> media, StageTimes& times,
@@ -65,10 +78,13 @@ class Prompter {
   Prompter() = default;
 
   absl::StatusOr<std::string> Render(Json variables) const;
+  absl::StatusOr<std::string> RenderUnfinished(Json variables) const;
+  void ProbeTemplate();
   void Protect(Json& value) const;
   void AdaptContent(Json& content) const;
 
   std::unique_ptr<Tokenizer> tokenizer_;
+  std::string template_source_;
   absl::StatusOr<ChatTemplate> template_;
   Json template_variables_ = Json::object();
   SamplingSettings sampling_defaults_;

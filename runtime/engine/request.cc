@@ -28,6 +28,17 @@ absl::Status CheckTokens(std::string_view field, std::span<const int32_t> tokens
   return absl::OkStatus();
 }
 
+absl::Status CheckLoopGuards(const SamplingSettings& sampling, int vocab_size) {
+  const NgramBan& ban = sampling.no_repeat_ngram;
+  RETURN_IF_ERROR(CheckRange("no_repeat_ngram_size", ban.size, 0, kMaxPatternTokens));
+  RETURN_IF_ERROR(CheckRange("window_size", ban.window, 0, std::numeric_limits<int>::max()));
+  RETURN_IF_ERROR(CheckTokens("whitelist_token_ids", ban.exempt, vocab_size));
+  const auto& [most, least, count] = sampling.repetition_detection;
+  RETURN_IF_ERROR(CheckRange("repetition_detection.max_pattern_size", most, 0, kMaxPatternTokens));
+  RETURN_IF_ERROR(CheckRange("repetition_detection.min_pattern_size", least, 0, most));
+  return CheckRange("repetition_detection.min_count", count, most > 0 ? 2 : 0, std::numeric_limits<int>::max());
+}
+
 absl::Status CheckSampling(const SamplingSettings& sampling, int vocab_size) {
   RETURN_IF_ERROR(CheckRange("temperature", sampling.temperature, 0.F, kMaxTemperature));
   RETURN_IF_ERROR(CheckRange("top_p", sampling.top_p, 0.F, 1.F));
@@ -41,6 +52,7 @@ absl::Status CheckSampling(const SamplingSettings& sampling, int vocab_size) {
     RETURN_IF_ERROR(CheckTokens("logit_bias", {&token, 1}, vocab_size));
     RETURN_IF_ERROR(CheckRange("logit_bias", bias, -100.F, 100.F));
   }
+  RETURN_IF_ERROR(CheckLoopGuards(sampling, vocab_size));
   return CheckRange("top_logprobs", sampling.top_logprobs.value_or(0), 0, ports::kMaxTopLogprobs);
 }
 
@@ -57,7 +69,8 @@ absl::Status CheckLength(const Request& request, int context) {
   if (wanted < 1) return InvalidField("max_tokens", "must be at least 1, not ", wanted);
   if (wanted > context - prompt)
     return too_long("max_tokens", "; ask for at most ", context - prompt, ", not ", wanted);
-  return absl::OkStatus();
+  const int most = request.max_tokens.value_or(context - static_cast<int>(prompt));
+  return CheckRange("min_tokens", request.sampling.min_tokens, 0, most);
 }
 
 absl::Status CheckStops(const Request& request, int vocab_size) {
@@ -93,6 +106,7 @@ absl::Status CheckRequest(const Request& request, int vocab_size, int context) {
   RETURN_IF_ERROR(CheckLength(request, context));
   RETURN_IF_ERROR(CheckTokens("prompt", request.prompt, vocab_size));
   RETURN_IF_ERROR(CheckStops(request, vocab_size));
+  RETURN_IF_ERROR(CheckRange("prompt_logprobs", request.prompt_logprobs.value_or(0), 0, ports::kMaxTopLogprobs));
   return CheckSampling(request.sampling, vocab_size);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 #include <string_view>
@@ -22,11 +23,11 @@ class StageTimes {
   double ElapsedMs() const { return Milliseconds(Clock::now() - start_); }
   // Gives that time to this stage.
   void End(std::string_view name) { Add(name, TakeMs()); }
-  // For two stages that ran side by side: the second gets what the first leaves.
-  void EndBoth(std::string_view first, double first_ms, std::string_view second) {
-    const double ms = TakeMs();
-    Add(first, first_ms);
-    Add(second, ms - first_ms);
+  // Gives part of it to this stage, and leaves the rest to the next.
+  void EndPart(std::string_view name, double ms) {
+    ms = std::min(ms, ElapsedMs());
+    start_ += std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double, std::milli>(ms));
+    Add(name, ms);
   }
 
   // "fetch 0.31, decode 4.20", in milliseconds.

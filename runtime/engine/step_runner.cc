@@ -51,20 +51,22 @@ absl::StatusOr<StepRunner> StepRunner::Create(const fb::Program& program, Device
   // The last bucket is the dearest, and takes whatever the others do not.
   const Sizes& forward = runner.forward_.back().most;
   const Sizes& sample = runner.sample_.back().most;
-  const BatchLimits limits = {
-      .tokens = forward[kTokens],
-      .query_tokens = forward[kQueryTokens],
-      .sequences = std::min({forward[kSequences], forward[kTokens], runner.logits_.back().most[kRows], sample[kRows]}),
-      .pages = forward[kPages],
-      .adjustments = sample[kAdjustments],
-      .page_tokens = static_cast<int>(program.page_tokens())};
+  const int rows = std::min(runner.logits_.back().most[kRows], sample[kRows]);
+  const BatchLimits limits = {.tokens = forward[kTokens],
+                              .query_tokens = forward[kQueryTokens],
+                              .sequences = std::min({forward[kSequences], forward[kTokens], rows}),
+                              .pages = forward[kPages],
+                              .adjustments = sample[kAdjustments],
+                              .page_tokens = static_cast<int>(program.page_tokens()),
+                              .rows = rows,
+                              .vocab_size = text->vocab_size()};
   if (std::min({limits.sequences, limits.query_tokens, limits.page_tokens, text->vocab_size()}) < 1 ||
       text->max_model_len() < kMinContext || program.page_bytes() == 0 || limits.adjustments < text->vocab_size() ||
       limits.pages < CeilDiv(text->max_model_len(), limits.page_tokens)) {
     return Invalid("the plan's limits leave no room for a sequence; compile it again");
   }
   runner.limits_ = limits;
-  runner.vocab_size_ = text->vocab_size();
+
   if (text->vision() != nullptr) RETURN_IF_ERROR(runner.FindPools(program, *text->vision()));
   return runner;
 }
@@ -113,7 +115,7 @@ void StepRunner::Measure(const Batch& batch) {
   sizes_[kSequences] = static_cast<int32_t>(batch.sequences.size());
   sizes_[kPages] = static_cast<int32_t>(batch.pages.size());
   sizes_[kRows] = static_cast<int32_t>(batch.logit_rows.size());
-  sizes_[kAdjustments] = static_cast<int32_t>(batch.adjustments.size());
+  sizes_[kAdjustments] = 0;
   sizes_[kQueryTokens] = 0;
   for (const ports::SequenceRow& row : batch.sequences) {
     sizes_[kQueryTokens] = std::max(sizes_[kQueryTokens], row.token_count);
@@ -143,7 +145,9 @@ absl::Status StepRunner::AddEntry(const std::vector<Bucket>& buckets) {
 absl::Status StepRunner::PrepareEncoding(const Batch::Encoding& encoding) {
   const VisualPiece& piece = *encoding.piece;
   ASSIGN_OR_RETURN(const int entry, EntryFor(piece));
-  job_ = {.entries = {entry}, .inputs = piece.Inputs()};
+  job_ = {.entries = {entry}, .steps = encoding.steps};
+  if (encoding.steps.starts()) job_.inputs = piece.Inputs();
+  if (!encoding.steps.finishes()) return absl::OkStatus();
   for (const Pool& pool : pools_) {
     job_.copies.push_back({.from = pool.result,
                            .to = pool.pool,
@@ -153,32 +157,53 @@ absl::Status StepRunner::PrepareEncoding(const Batch::Encoding& encoding) {
   return absl::OkStatus();
 }
 
+// Keeps the storage.
+void StepRunner::ClearJob() {
+  job_.entries.clear();
+  job_.inputs.clear();
+  job_.reads.clear();
+  job_.copies.clear();
+  job_.steps = {};
+}
+
+void StepRunner::AddSize(Size size) {
+  job_.inputs.push_back({kSizeNames[size], std::as_bytes(std::span(&sizes_[size], 1))});
+}
+
 absl::Status StepRunner::PrepareTokens(const Batch& batch) {
   Measure(batch);
   FindSlots(batch);
-  job_.entries.clear();
-  job_.reads.clear();
-  job_.copies.clear();
+  ClearJob();
   job_.inputs = {InputOf(ports::kTokenIds, batch.token_ids), InputOf(ports::kPositions, batch.positions),
                  InputOf(ports::kKvSlots, slots_),           InputOf(ports::kSequences, batch.sequences),
-                 InputOf(ports::kPages, batch.pages),        InputOf(ports::kLogitRows, batch.logit_rows),
-                 InputOf(ports::kSampling, batch.sampling),  InputOf(ports::kAdjustments, batch.adjustments)};
-  for (const Size size : {kTokens, kSequences, kPages, kRows, kAdjustments}) {
-    job_.inputs.push_back({kSizeNames[size], std::as_bytes(std::span(&sizes_[size], 1))});
-  }
+                 InputOf(ports::kPages, batch.pages),        InputOf(ports::kLogitRows, batch.logit_rows)};
+  for (const Size size : {kTokens, kSequences, kPages, kRows}) AddSize(size);
   if (!vision_.empty()) job_.inputs.push_back(InputOf(ports::kVisualRows, batch.visual_rows));
 
   RETURN_IF_ERROR(AddEntry(forward_));
-  if (const size_t rows = batch.logit_rows.size(); rows > 0) {
-    RETURN_IF_ERROR(AddEntry(logits_));
-    if (batch.sampling.empty()) {
-      job_.reads.push_back({ports::kLogits, rows * vocab_size_ * sizeof(float)});
-    } else {
-      RETURN_IF_ERROR(AddEntry(sample_));
-      job_.reads.push_back({ports::kSamples, rows * sizeof(ports::Sample)});
-    }
-  }
+  if (batch.logit_rows.empty()) return absl::OkStatus();
+  RETURN_IF_ERROR(AddEntry(logits_));
+  if (!batch.sampling.empty()) return PrepareSampling(batch);
+  if (!batch.samples_later)
+    job_.reads.push_back({ports::kLogits, batch.logit_rows.size() * limits_.vocab_size * sizeof(float)});
   return absl::OkStatus();
+}
+
+absl::Status StepRunner::PrepareSampling(const Batch& batch) {
+  sizes_[kAdjustments] = static_cast<int32_t>(batch.adjustments.size());
+  AddSize(kAdjustments);
+  job_.inputs.insert(job_.inputs.end(),
+                     {InputOf(ports::kSampling, batch.sampling), InputOf(ports::kAdjustments, batch.adjustments),
+                      InputOf(ports::kMasks, batch.masks)});
+  job_.reads.push_back({ports::kSamples, batch.sampling.size() * sizeof(ports::Sample)});
+  return AddEntry(sample_);
+}
+
+absl::Status StepRunner::SubmitSampling(const Batch& batch) {
+  ClearJob();
+  AddSize(kRows);
+  RETURN_IF_ERROR(PrepareSampling(batch));
+  return SubmitJob({.ends_batch = true});
 }
 
 absl::Status StepRunner::Submit(const Batch& batch) {
@@ -190,7 +215,7 @@ absl::Status StepRunner::Submit(const Batch& batch) {
   }
   if (!has_tokens) return absl::OkStatus();
   RETURN_IF_ERROR(PrepareTokens(batch));
-  return SubmitJob({.ends_batch = true});
+  return SubmitJob({.ends_batch = !batch.samples_later});
 }
 
 absl::Status StepRunner::SubmitJob(Flight flight) {

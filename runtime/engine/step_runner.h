@@ -43,6 +43,8 @@ class StepRunner {
   // Queues the batch's `vision` jobs and then its tokens, if it has any. It waits only where the device's queue is
   // full.
   absl::Status Submit(const Batch& batch);
+  // Completes the latest batch, which `samples_later`.
+  absl::Status SubmitSampling(const Batch& batch);
   // Each waits for the oldest batch. The result is valid until the next call on this runner.
   absl::StatusOr<std::span<const ports::Sample>> WaitForSamples() { return Wait<ports::Sample>(); }
   absl::StatusOr<std::span<const float>> WaitForLogits() { return Wait<float>(); }
@@ -91,6 +93,9 @@ class StepRunner {
   absl::StatusOr<int> EntryFor(const VisualPiece& piece) const;
   absl::Status PrepareEncoding(const Batch::Encoding& encoding);
   absl::Status PrepareTokens(const Batch& batch);
+  absl::Status PrepareSampling(const Batch& batch);
+  void ClearJob();
+  void AddSize(Size size);
   absl::Status SubmitJob(Flight flight);
   absl::StatusOr<std::optional<Bytes>> WaitForJob();
   absl::StatusOr<Bytes> WaitForBatch();
@@ -112,7 +117,6 @@ class StepRunner {
   std::vector<Bucket> vision_;
   std::vector<Pool> pools_;
   BatchLimits limits_{};
-  size_t vocab_size_ = 0;
 
   std::vector<Flight> in_flight_;             // Oldest first.
   std::deque<std::vector<std::byte>> early_;  // The results of batches that were waited for to make room.

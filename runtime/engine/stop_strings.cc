@@ -14,7 +14,7 @@ std::string StopStrings::Push(std::string_view piece) {
     if (start != std::string::npos) first = std::min(first, {start + stop.size(), start});
   }
   stopped_ = first.second != std::string::npos;
-  if (stopped_) return text.substr(0, first.second);
+  if (stopped_) return text.substr(0, keeps_stop_ ? first.first : first.second);
 
   for (size_t start = 0; start < text.size(); ++start) {
     const std::string_view tail = std::string_view(text).substr(start);

@@ -10,8 +10,9 @@ namespace vlmc {
 // Cuts a stream of text before the first stop string to be completed, however the text is split into pieces.
 class StopStrings {
  public:
-  // None may be empty.
-  explicit StopStrings(std::vector<std::string> stops) : stops_(std::move(stops)) {}
+  // None may be empty. With `keeps_stop` the cut is after the string.
+  explicit StopStrings(std::vector<std::string> stops, bool keeps_stop = false)
+      : stops_(std::move(stops)), keeps_stop_(keeps_stop) {}
 
   // Returns the text that cannot be part of a stop string. Not to be called once stopped.
   std::string Push(std::string_view piece);
@@ -21,6 +22,7 @@ class StopStrings {
 
  private:
   std::vector<std::string> stops_;
+  bool keeps_stop_;
   std::string held_;
   bool stopped_ = false;
 };

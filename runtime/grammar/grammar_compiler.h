@@ -11,12 +11,16 @@
 
 namespace vlmc {
 
+inline constexpr size_t kMaxGrammarBytes = 1 << 20;
+
 // Compiles grammars for one model, and keeps the recent ones. Threads may share it. Making one costs nothing: the
 // vocabulary is indexed for the first grammar.
 class GrammarCompiler {
  public:
-  // The tokenizer outlives this. `vocab_size` and `stop_tokens` are the model's, as in EngineOptions.
-  GrammarCompiler(const Tokenizer& tokenizer, int vocab_size, std::vector<int32_t> stop_tokens);
+  // The tokenizer outlives this. `vocab_size` and `stop_tokens` are the model's, as in EngineOptions. A grammar is
+  // refused once it has taken `max_seconds` of a core.
+  GrammarCompiler(const Tokenizer& tokenizer, int vocab_size, std::vector<int32_t> stop_tokens,
+                  double max_seconds = 10);
   GrammarCompiler(const GrammarCompiler&) = delete;
   GrammarCompiler& operator=(const GrammarCompiler&) = delete;
   ~GrammarCompiler();

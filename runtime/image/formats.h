@@ -19,6 +19,8 @@ struct Header {
 
 absl::StatusOr<Header> MeasureJpeg(Bytes file);
 absl::Status DecodeJpeg(Bytes file, Image& image);
+// What DecodeJpeg tries first. False if the file is damaged, or is not one that threads can share.
+bool DecodeJpegInBands(Bytes file, int threads, Image& image);
 
 absl::StatusOr<Header> MeasurePng(Bytes file);
 absl::Status DecodePng(Bytes file, Image& image);

@@ -97,6 +97,7 @@ absl::StatusOr<ImageSize> MeasureImage(Bytes file) {
 
 absl::StatusOr<Image> DecodeImage(Bytes file) {
   ASSIGN_OR_RETURN(const image::Inspection found, image::Inspect(file));
+  const image::ImageInWork counted;
   Image stored = image::Uninitialized(found.stored_size);
   RETURN_IF_ERROR(found.format->decode(file, stored));
   return image::TurnUpright(std::move(stored), found.orientation);

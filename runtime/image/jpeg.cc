@@ -1,11 +1,12 @@
 // Uses libjpeg's own interface: TurboJPEG's cannot tell a harmless warning from one about lost pixels.
 
 #include <algorithm>
-#include <cmath>
 #include <csetjmp>
 #include <cstdio>
+#include <future>
 #include <string>
 #include <utility>
+#include <vector>
 
 // These need <cstdio> first, and jerror.h needs jpeglib.h.
 #include <jpeglib.h>
@@ -13,18 +14,24 @@
 #include "absl/strings/strip.h"
 #include "jerror.h"
 #include "runtime/image/formats.h"
+#include "runtime/image/jpeg_splitter.h"
 #include "runtime/image/orientation.h"
 #include "runtime/image/pixels.h"
+#include "support/math.h"
 #include "support/parallel.h"
 
 namespace vlmc::image {
 namespace {
 
 // Encoders write 10 to 20. Each takes a pass over the whole image, however few bytes it has.
-constexpr int kMaxScans = 100;
+constexpr size_t kMaxScans = 100;
+// In MCUs. A band also decodes a row on either side.
+constexpr int kMinBandRows = 4;
 
 constexpr uint8_t kStartOfScan = 0xDA;
+constexpr size_t kFrameHeightOffset = 5;
 
+bool IsSequentialFrame(uint8_t marker) { return marker == 0xC0 || marker == 0xC1; }
 bool IsRestartMarker(uint8_t marker) { return (marker & 0xF8) == JPEG_RST0; }
 
 class Reader {
@@ -72,6 +79,9 @@ class Reader {
     ReadFrom(AsBytes(empty_intervals_));
     at_end_of_file_ = std::exchange(source.fill_input_buffer, Resume);
   }
+
+  // If so, libjpeg now reads an end marker of its own.
+  bool ran_out() const { return ran_out_; }
 
   jpeg_decompress_struct info = {};
 
@@ -128,17 +138,18 @@ class Reader {
   boolean (*at_end_of_file_)(j_decompress_ptr) = nullptr;
 };
 
-int CountScans(Bytes file) {
+// Where the markers are that `wanted` accepts, among those that start a segment.
+std::vector<size_t> FindSegments(Bytes file, absl::FunctionRef<bool(uint8_t)> wanted) {
   const std::string_view text = AsText(file);
-  int scans = 0;
+  std::vector<size_t> found;
   for (size_t at = text.find('\xFF', 2); at < text.size() - 3; at = text.find('\xFF', at + 1)) {
     const uint8_t marker = text[at + 1];
     if (marker == JPEG_EOI) break;
+    if (wanted(marker)) found.push_back(at);
     const bool has_length = marker >= 0xC0 && marker != 0xFF && !IsRestartMarker(marker);
     if (has_length) at += 1 + BigEndian(file, at + 2, 2);
-    scans += marker == kStartOfScan ? 1 : 0;
   }
-  return scans;
+  return found;
 }
 
 // Adobe's programs store each ink inverted, and mark their files.
@@ -150,60 +161,83 @@ void InksToRgb(const uint8_t* cmyk, int pixels, bool inverted, uint8_t* rgb) {
   }
 }
 
-// A decoder for each thread skips to its own band of rows. Without restart markers it must still read the codes of the
-// rows before, so later bands are thinner, and more than a few threads gain nothing.
-class Bands {
- public:
-  Bands(const jpeg_decompress_struct& info, bool has_one_scan)
-      : height_(info.image_height), block_height_(info.max_v_samp_factor * DCTSIZE) {
-    // The time to skip a row, as a part of the time to decode it.
-    constexpr double kSkipCost = 0.6;
-    constexpr int kMaxSkippingThreads = 3;
-    const bool is_lossless = info.Ss != 0;
-    if (!has_one_scan || is_lossless || info.arith_code) return;
-    count_ = ThreadsFor(int64_t{info.image_width} * height_);
-    if (info.restart_interval != 0) return;
-    count_ = std::min(count_, kMaxSkippingThreads);
-    thinning_ = 1 - kSkipCost;
-  }
+int McuHeight(const jpeg_decompress_struct& info) { return info.max_v_samp_factor * DCTSIZE; }
 
-  int count() const { return count_; }
-
-  int FirstRow(int band) const {
-    if (band == count_) return height_;
-    const double part =
-        thinning_ == 1 ? 1.0 * band / count_ : (1 - std::pow(thinning_, band)) / (1 - std::pow(thinning_, count_));
-    return static_cast<int>(part * height_) / block_height_ * block_height_;
-  }
-
- private:
-  int height_;
-  int block_height_;
-  int count_ = 1;
-  double thinning_ = 1;
+// Rows of pixels.
+struct Band {
+  int begin;
+  int end;
 };
 
-absl::Status DecodeRows(Bytes file, int begin, int end, Image& image) {
-  Reader reader(file);
-  RETURN_IF_ERROR(reader.ReadHeader());
+// `reader` has read a header, and its file has the image's rows from `top` on.
+absl::Status DecodeBand(Reader& reader, int top, Band band, Image& image) {
   jpeg_decompress_struct& info = reader.info;
   const bool has_inks = info.out_color_space == JCS_CMYK;
   if (!has_inks) info.out_color_space = JCS_RGB;
   RETURN_IF_ERROR(reader.Try([&] { jpeg_start_decompress(&info); }));
   // Chroma is interpolated, so a band needs the row of blocks above it too.
-  const int64_t unused_block_rows = begin / (info.max_v_samp_factor * DCTSIZE) - 1;
+  const int64_t unused_block_rows = band.begin / McuHeight(info) - 1;
   if (unused_block_rows > 0 && info.restart_interval != 0) {
     reader.DropIntervals(unused_block_rows * info.MCUs_per_row / info.restart_interval);
   }
   PixelBuffer inks(has_inks ? image.size.width * 4 : 0);
   return reader.Try([&] {
-    if (begin > 0) jpeg_skip_scanlines(&info, begin);
-    for (int y = begin; y < end; ++y) {
+    if (band.begin > top) jpeg_skip_scanlines(&info, band.begin - top);
+    for (int y = band.begin; y < band.end; ++y) {
       uint8_t* row = has_inks ? inks.data() : PixelAt(image, 0, y);
       jpeg_read_scanlines(&info, &row, 1);
       if (has_inks) InksToRgb(row, image.size.width, info.saw_Adobe_marker, PixelAt(image, 0, y));
     }
   });
+}
+
+absl::Status DecodeBand(Bytes file, Band band, Image& image) {
+  Reader reader(file);
+  RETURN_IF_ERROR(reader.ReadHeader());
+  return DecodeBand(reader, /*top=*/0, band, image);
+}
+
+// Makes each band a small file of its own, as soon as a first thread has found its end.
+bool DecodeCutBands(Bytes file, const jpeg_decompress_struct& info, std::span<const Band> bands, Image& image) {
+  const Bytes header = file.first(file.size() - info.src->bytes_in_buffer);
+  const std::vector<size_t> frames = FindSegments(header, IsSequentialFrame);
+  if (frames.size() != 1 || frames.front() + kFrameHeightOffset + 2 > header.size()) return false;
+  std::optional<JpegSplitter> splitter = JpegSplitter::Create(info, file.subspan(header.size()));
+  if (!splitter) return false;
+
+  const int step = McuHeight(info);
+  const int margin = step > DCTSIZE ? step : 0;  // Chroma is interpolated between rows.
+  const auto widened = [&](Band band) {
+    return Band{std::max(band.begin - margin, 0), std::min(band.end + margin, image.size.height)};
+  };
+  const auto end_row = [&](Band band) { return static_cast<int>(CeilDiv(widened(band).end, step)); };
+  const auto decode = [&](Band band) {
+    const auto [top, bottom] = widened(band);
+    std::string part(AsText(header));
+    part[frames.front() + kFrameHeightOffset] = static_cast<char>((bottom - top) >> 8);
+    part[frames.front() + kFrameHeightOffset + 1] = static_cast<char>(bottom - top);
+    splitter->AppendScan(top / step, end_row(band), part);
+    Reader reader(AsBytes(part));
+    const bool fits = reader.ReadHeader().ok() && reader.info.image_width == info.image_width &&
+                      std::cmp_equal(reader.info.image_height, bottom - top);
+    if (fits) splitter->CompleteTables(reader.info);
+    return fits && DecodeBand(reader, top, band, image).ok();
+  };
+
+  std::vector<std::promise<bool>> found(bands.size());
+  const auto work = [&](size_t task, int) {
+    bool intact = true;
+    if (task == 0) {
+      for (size_t band = 0; band < bands.size(); ++band) {
+        intact = intact && splitter->WalkTo(end_row(bands[band]));
+        found[band].set_value(intact);
+      }
+    } else {
+      intact = found[task - 1].get_future().get() && decode(bands[task - 1]);
+    }
+    return intact ? absl::OkStatus() : absl::DataLossError("");
+  };
+  return ParallelFor(bands.size() + 1, static_cast<int>(bands.size()), work).ok();
 }
 
 }  // namespace
@@ -226,17 +260,36 @@ absl::StatusOr<Header> MeasureJpeg(Bytes file) {
   return header;
 }
 
+bool DecodeJpegInBands(Bytes file, int threads, Image& image) {
+  Reader reader(file);
+  if (threads < 2 || !reader.ReadHeader().ok() || reader.ran_out()) return false;
+  const jpeg_decompress_struct& info = reader.info;
+  const bool is_lossless = info.Ss != 0;
+  if (jpeg_has_multiple_scans(&reader.info) || is_lossless || info.arith_code) return false;
+
+  const int step = McuHeight(info);
+  const auto rows = static_cast<int>(CeilDiv(image.size.height, step));
+  const int count = std::min(threads, rows / kMinBandRows);
+  if (count < 2) return false;
+  std::vector<Band> bands(count);
+  for (int band = 0; band < count; ++band) {
+    bands[band] = {rows * band / count * step, std::min(rows * (band + 1) / count * step, image.size.height)};
+  }
+  if (info.restart_interval == 0) return DecodeCutBands(file, info, bands, image);
+  return ParallelFor(count, count, [&](size_t band, int) { return DecodeBand(file, bands[band], image); }).ok();
+}
+
 absl::Status DecodeJpeg(Bytes file, Image& image) {
+  if (DecodeJpegInBands(file, ThreadsFor(image.size.pixels()), image)) return absl::OkStatus();
   Reader reader(file);
   RETURN_IF_ERROR(reader.ReadHeader());
-  const bool has_one_scan = !jpeg_has_multiple_scans(&reader.info);
-  if (const int scans = has_one_scan ? 1 : CountScans(file); scans > kMaxScans) {
-    return Invalid("the JPEG image has ", scans, " scans, and the limit is ", kMaxScans, "; save it again");
+  if (jpeg_has_multiple_scans(&reader.info)) {
+    const size_t scans = FindSegments(file, [](uint8_t marker) { return marker == kStartOfScan; }).size();
+    if (scans > kMaxScans) {
+      return Invalid("the JPEG image has ", scans, " scans, and the limit is ", kMaxScans, "; save it again");
+    }
   }
-  const Bands bands(reader.info, has_one_scan);
-  return ParallelFor(bands.count(), bands.count(), [&](size_t band, int) {
-    return DecodeRows(file, bands.FirstRow(band), bands.FirstRow(band + 1), image);
-  });
+  return DecodeBand(reader, /*top=*/0, {0, image.size.height}, image);
 }
 
 }  // namespace vlmc::image

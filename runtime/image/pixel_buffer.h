@@ -11,7 +11,11 @@ namespace vlmc {
 // vectors.
 inline constexpr size_t kPixelBufferSlack = 64;
 
+// Large buffers that are freed are kept for reuse, up to this much in all.
+inline constexpr size_t kMaxSparePixelBytes = size_t{256} << 20;
+
 void* AllocatePixels(size_t bytes);
+void FreePixels(void* memory, size_t bytes);
 
 template <typename T>
 struct PixelAllocator {
@@ -22,7 +26,7 @@ struct PixelAllocator {
   explicit PixelAllocator(const PixelAllocator<Other>&) {}
 
   T* allocate(size_t count) { return static_cast<T*>(AllocatePixels(count * sizeof(T))); }
-  void deallocate(T* memory, size_t) { ::operator delete(memory); }
+  void deallocate(T* memory, size_t count) { FreePixels(memory, count * sizeof(T)); }
   void construct(T*) {}
   bool operator==(const PixelAllocator&) const = default;
 };

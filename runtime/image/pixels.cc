@@ -1,11 +1,17 @@
 #include "runtime/image/pixels.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "support/parallel.h"
 
 namespace vlmc::image {
+namespace {
+
+std::atomic<int> images_in_work = 0;
+
+}  // namespace
 
 void PutOnWhite(const uint8_t* rgba, size_t pixels, uint8_t* rgb) {
   for (size_t pixel = 0; pixel < pixels; ++pixel, rgba += 4, rgb += 3) {
@@ -24,11 +30,15 @@ void LookUpColors(const uint8_t* indices, size_t pixels, const Palette& palette,
   for (size_t pixel = 0; pixel < pixels; ++pixel) std::memcpy(rgb + pixel * 3, palette[indices[pixel]].data(), 3);
 }
 
+ImageInWork::ImageInWork() { ++images_in_work; }
+ImageInWork::~ImageInWork() { --images_in_work; }
+
 int ThreadsFor(int64_t pixels) {
-  // Starting a thread takes about as long as resampling a tenth of these.
-  constexpr int64_t kPixelsPerThread = 400'000;
+  // Decoding these takes about half a millisecond, several times as long as waking a thread.
+  constexpr int64_t kPixelsPerThread = 100'000;
   constexpr int kMaxThreads = 16;
-  return std::clamp<int64_t>(pixels / kPixelsPerThread, 1, std::min(kMaxThreads, AvailableProcessors()));
+  const int share = AvailableProcessors() / std::max(images_in_work.load(), 1);
+  return std::clamp<int64_t>(pixels / kPixelsPerThread, 1, std::clamp(share, 1, kMaxThreads));
 }
 
 void ForBands(int rows, int threads, absl::FunctionRef<void(int, int)> task) {

@@ -28,7 +28,17 @@ inline uint8_t MultiplyFractions(uint8_t a, uint8_t b) { return (a * b + 127U) /
 void PutOnWhite(const uint8_t* rgba, size_t pixels, uint8_t* rgb);
 void LookUpColors(const uint8_t* indices, size_t pixels, const Palette& palette, uint8_t* rgb);
 
-// The threads that are worth starting for light work on each of so many pixels.
+// Counts an image as being worked on, for as long as it lives.
+class ImageInWork {
+ public:
+  ImageInWork();
+  ImageInWork(const ImageInWork&) = delete;
+  ImageInWork& operator=(const ImageInWork&) = delete;
+  ~ImageInWork();
+};
+
+// The threads that are worth waking for light work on each of so many pixels. Bands overlap, so the images in work
+// share the processors, and with many each has one thread.
 int ThreadsFor(int64_t pixels);
 
 // Splits `rows` into a band for each of `threads`, and runs `task(first row, end row)` on them at once.

@@ -126,14 +126,14 @@ HWY_INLINE void StoreBlocks(Words blocks, uint8_t* to, int64_t stride) {
 void PairColumns(const uint8_t* const* rows, int width, int32_t* HWY_RESTRICT pairs) {
   for (int x = 0; x < width; x += kGroupPixels) {
     Words words[12];
-#pragma unroll
+#pragma GCC unroll 16
     for (int block = 0; block < 3; ++block) {
       FourVectors loaded;
-#pragma unroll
+#pragma GCC unroll 16
       for (int row = 0; row < 4; ++row) loaded[row] = LoadBlocks(rows + row, x * 3 + block * 16);
       std::ranges::copy(Transpose(loaded), words + block * 4);
     }
-#pragma unroll
+#pragma GCC unroll 16
     for (int word = 0; word < 12; word += 3, pairs += 6 * kLanes) {
       const Words rgbr = words[word];
       const Words gbrg = words[word + 1];
@@ -152,7 +152,7 @@ HWY_INLINE std::array<Sum, 3> MixColumns(const int32_t* pairs, const AxisWeights
   std::array sums = {Sum(), Sum(), Sum()};
   pairs += across.first_input(x) / 2 * 3 * kLanes;
   for (const WeightPair& weights : across.pairs(x)) {
-#pragma unroll
+#pragma GCC unroll 16
     for (int channel = 0; channel < 3; ++channel, pairs += kLanes) sums[channel].Add(hn::Load(kWords, pairs), weights);
   }
   return sums;
@@ -174,11 +174,11 @@ void ResampleAcross(const int32_t* pairs, const AxisWeights& across, int width, 
       const auto d = mix(3);
       words[quad * 3 + 2] = Pack(c[2], d[0], d[1], d[2]);
     }
-#pragma unroll
+#pragma GCC unroll 16
     for (int block = 0; block < 3; ++block) {
       const Words* four = words + block * 4;
       const FourVectors rows = Transpose({four[0], four[1], four[2], four[3]});
-#pragma unroll
+#pragma GCC unroll 16
       for (int row = 0; row < 4; ++row) StoreBlocks(rows[row], out + row * stride + x * 3 + block * 16, stride);
     }
   }
@@ -190,7 +190,7 @@ void ResampleDown(const uint8_t* const* rows, std::span<const WeightPair> pairs,
     for (size_t pair = 0; pair < pairs.size(); ++pair) {
       const FourVectors samples = PairBytes(hn::BitCast(kWords, hn::Load(kBytes, rows[pair * 2] + at)),
                                             hn::BitCast(kWords, hn::Load(kBytes, rows[pair * 2 + 1] + at)));
-#pragma unroll
+#pragma GCC unroll 16
       for (int byte = 0; byte < 4; ++byte) sums[byte].Add(samples[byte], pairs[pair]);
     }
     const auto result = hn::BitCast(kBytes, Pack(sums[0], sums[1], sums[2], sums[3]));
@@ -241,6 +241,7 @@ Image Resample(const Image& input, ImageSize size, Filter filter) {
   if (size == input.size) return input;
   const AxisWeights across(input.size.width, size.width, filter, /*alignment=*/2);
   const AxisWeights down(input.size.height, size.height, filter, /*alignment=*/1);
+  const ImageInWork counted;
   Image output = Uninitialized(size);
   ForBands(size.height, ThreadsFor(std::max(input.size.pixels(), size.pixels())),
            [&](int begin, int end) { HWY_DYNAMIC_DISPATCH(ResampleBand)(input, across, down, begin, end, output); });

@@ -6,8 +6,6 @@
 #include <cmath>
 #include <numbers>
 
-#pragma STDC FP_CONTRACT OFF
-
 namespace vlmc::image {
 namespace {
 

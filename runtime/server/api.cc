@@ -2,190 +2,127 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <ctime>
 #include <optional>
+#include <random>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "openssl/crypto.h"
-#include "runtime/server/api_error.h"
-#include "runtime/server/reply_writer.h"
+#include "runtime/server/call_intake.h"
+#include "runtime/server/chat_page.h"
 #include "support/digest.h"
 #include "support/json.h"
-#include "support/log.h"
 #include "support/status.h"
 
 namespace vlmc {
 namespace {
 
-using Exchange = std::shared_ptr<HttpExchange>;
-void RespondWithError(HttpExchange& exchange, const absl::Status& error) {
-  const int status = HttpStatusOf(error);
-  exchange.Respond(status, ErrorBody(status, error));
+constexpr size_t kMaxRequestIdBytes = 128;
+
+std::string VersionBody(const PlanHeader& plan) {
+  return WriteJson({{"version", VLMC_VERSION},
+                    {"compiler_version", plan.compiler_version.data()},
+                    {"plan_format", plan.format_version},
+                    {"plan_hash", absl::StrFormat("%016x", plan.checksum)}});
 }
 
-// Carries one call's outputs to its client. It lives on the I/O thread.
-class Reply : public std::enable_shared_from_this<Reply> {
- public:
-  Reply(Exchange exchange, ReplyWriter writer, StageTimes times, Engine& engine)
-      : exchange_(std::move(exchange)), writer_(std::move(writer)), times_(std::move(times)), engine_(engine) {}
+absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
-  // Outputs may come before this, even the last.
-  void OnSubmitted(Engine::Ticket ticket) {
-    if (ended_) return engine_.Cancel(ticket);
-    ticket_ = ticket;
-    exchange_->OnDisconnect([&engine = engine_, ticket] { engine.Cancel(ticket); });
-  }
-
-  void OnOutput(Output output) {
-    if (ended_) return;
-    if (output.finish == FinishReason::kError) return Fail(output.error);
-    if (!std::exchange(prefilled_, true)) {
-      output.tower_ms > 0 ? times_.EndBoth("tower", output.tower_ms, "prefill") : times_.End("prefill");
-    }
-    if (const std::optional<std::string> chunk = writer_.Add(std::move(output))) {
-      streaming_ = true;
-      exchange_->SendEvent(*chunk, /*last=*/false);
-    }
-    if (!writer_.finished()) return;
-    ended_ = true;
-    times_.End("generate");
-    if (streaming_) {
-      EndStream(writer_.format().include_usage ? writer_.UsageChunk() : "");
-      return LogTimes();
-    }
-    // With logprobs, a body can be large enough to stall other streams.
-    exchange_->Offload(Lane::kText, [self = shared_from_this()] {
-      self->exchange_->Post(
-          [self, body = self->writer_.Body()]() mutable { self->exchange_->Respond(200, std::move(body)); });
-      self->LogTimes();
-    });
-  }
-
- private:
-  void LogTimes() const { Log(writer_.Summary(), "; ms: ", times_.text()); }
-
-  void Fail(const absl::Status& error) {
-    ended_ = true;
-    if (ticket_) engine_.Cancel(*ticket_);
-    if (!streaming_) return RespondWithError(*exchange_, error);
-    EndStream(ErrorBody(HttpStatusOf(error), error));
-  }
-
-  void EndStream(std::string_view last_event) {
-    if (!last_event.empty()) exchange_->SendEvent(last_event, /*last=*/false);
-    exchange_->SendEvent("[DONE]", /*last=*/true);
-  }
-
-  const Exchange exchange_;
-  ReplyWriter writer_;
-  StageTimes times_;
-  Engine& engine_;
-  std::optional<Engine::Ticket> ticket_;
-  bool prefilled_ = false;
-  bool streaming_ = false;
-  bool ended_ = false;  // The connection may now be serving another request.
-};
-
-// Takes one call from its body to the engine, each step on the lane that suits it.
-class Intake : public std::enable_shared_from_this<Intake> {
- public:
-  Intake(Exchange exchange, Endpoint endpoint, std::string body, const ServedModel& model)
-      : exchange_(std::move(exchange)), endpoint_(endpoint), body_(std::move(body)), model_(model) {}
-
-  void Start() { Continue(Lane::kText, &Intake::Read); }
-
- private:
-  void Continue(Lane lane, absl::Status (Intake::*step)()) {
-    exchange_->Offload(lane, [self = shared_from_this(), step] {
-      const absl::Status status = ((*self).*step)();
-      if (!status.ok())
-        self->exchange_->Post([exchange = self->exchange_, status] { RespondWithError(*exchange, status); });
-    });
-  }
-
-  absl::Status Read() {
-    ASSIGN_OR_RETURN(draft_, ReadCall(endpoint_, std::string(std::move(body_)), model_));
-    times_.End("parse");
-    if (draft_.links.empty()) return Submit();
-    Continue(MayWait(draft_.links) ? Lane::kDownloads : Lane::kPixels, &Intake::Fetch);
-    return absl::OkStatus();
-  }
-
-  absl::Status Fetch() {
-    const bool changes_lane = MayWait(draft_.links);
-    ASSIGN_OR_RETURN(media_, FetchLinks(std::move(draft_.links), model_.media_policy, exchange_->abandoned()));
-    times_.End("fetch");
-    if (!changes_lane) return Submit();
-    Continue(Lane::kPixels, &Intake::Submit);
-    return absl::OkStatus();
-  }
-
-  absl::Status Submit() {
-    ASSIGN_OR_RETURN(ApiCall call,
-                     FinishCall(std::move(draft_), std::move(media_), model_, times_, exchange_->abandoned()));
-    const auto reply = std::make_shared<Reply>(exchange_, ReplyWriter(call, model_), std::move(times_), *model_.engine);
-    const auto listener = [exchange = exchange_, reply](Output output) {
-      exchange->Post([reply, output = std::move(output)]() mutable { reply->OnOutput(std::move(output)); });
-    };
-    ASSIGN_OR_RETURN(const Engine::Ticket ticket, model_.engine->Submit(std::move(call.requests), listener));
-    exchange_->Post([reply, ticket] { reply->OnSubmitted(ticket); });
-    return absl::OkStatus();
-  }
-
-  const Exchange exchange_;
-  const Endpoint endpoint_;
-  std::string body_;
-  const ServedModel& model_;
-  StageTimes times_;
-  CallDraft draft_;
-  std::vector<Media> media_;
-};
-
+// It lives on the I/O thread.
 class Api {
  public:
-  Api(ServedModel model, const std::string& api_key) : model_(std::move(model)) {
-    if (!api_key.empty()) key_ = DigestOf(AsBytes(api_key));
+  Api(ServedModel model, const PlanHeader& plan, const ServerOptions& options)
+      : model_(std::move(model)),
+        options_(options),
+        version_(VersionBody(plan)),
+        metrics_(*model_.engine, model_.names.front()) {
+    if (!options.api_key.empty()) key_ = DigestOf(AsBytes(options.api_key));
   }
 
-  void Handle(HttpRequest request, const Exchange& exchange) const {
+  void Handle(HttpRequest request, const std::shared_ptr<HttpExchange>& exchange) {
+    Caller caller = {.exchange = exchange, .metrics = &metrics_, .id = IdOf(request)};
+    exchange->AddHeader("X-Request-Id", caller.id);
+    // A browser sends no key when it asks what it may send.
+    if (AllowOrigin(request, *exchange) && request.method == "OPTIONS") return AllowMethods(request, *exchange);
+
     const auto* route = std::ranges::find(kRoutes, request.path, &Route::path);
     const bool found = route != kRoutes.end();
     if (!(found && route->is_public) && !IsAuthorized(request.authorization)) {
-      return RespondWithError(*exchange,
-                              absl::UnauthenticatedError("the API key is wrong or missing; send it as a Bearer token"));
+      return caller.Refuse(absl::UnauthenticatedError("the API key is wrong or missing; send it as a Bearer token"));
     }
-    if (!found) return RespondWithError(*exchange, absl::NotFoundError("there is no route " + Excerpt(request.path)));
+    if (!found) return caller.Refuse(absl::NotFoundError("there is no route " + Excerpt(request.path)));
     if (request.method != route->method) {
-      return exchange->Respond(405, ErrorBody(405, Invalid(route->path, " takes ", route->method)));
+      exchange->AddHeader("Allow", route->method);
+      caller.times.End("refuse");
+      return caller.Respond(405, ErrorBody(405, Invalid(route->path, " takes ", route->method)));
     }
-    (this->*route->answer)(request, exchange);
+    (this->*route->answer)(request, caller);
   }
 
  private:
   struct Route {
     std::string_view method;
     std::string_view path;
-    void (Api::*answer)(HttpRequest&, const Exchange&) const;
+    void (Api::*answer)(HttpRequest&, Caller&);
     bool is_public = false;
   };
-  static const std::array<Route, 4> kRoutes;
+  static const std::array<Route, 10> kRoutes;
+
+  // A client's own goes into a header and the log, so it must be one printable word.
+  std::string IdOf(const HttpRequest& request) {
+    const std::string& id = request.request_id;
+    if (!id.empty() && id.size() <= kMaxRequestIdBytes && std::ranges::all_of(id, absl::ascii_isgraph)) return id;
+    return absl::StrFormat("%016x%016x", random_(), random_());
+  }
+
+  bool AllowOrigin(const HttpRequest& request, HttpExchange& exchange) const {
+    const std::vector<std::string>& allowed = options_.allowed_origins;
+    if (allowed.empty()) return false;
+    exchange.AddHeader("Vary", "Origin");
+    if (request.origin.empty()) return false;
+    if (!std::ranges::contains(allowed, request.origin) && !std::ranges::contains(allowed, "*")) return false;
+    exchange.AddHeader("Access-Control-Allow-Origin", request.origin);
+    exchange.AddHeader("Access-Control-Expose-Headers", "X-Request-Id, Retry-After");
+    return true;
+  }
+
+  static void AllowMethods(const HttpRequest& request, HttpExchange& exchange) {
+    exchange.AddHeader("Access-Control-Allow-Methods", "GET, POST");
+    exchange.AddHeader("Access-Control-Allow-Headers", request.wanted_headers);
+    exchange.AddHeader("Access-Control-Max-Age", "600");
+    exchange.Respond(200, "", "text/plain");
+  }
 
   // Digests are compared, so the time taken tells nothing of the key, not even its length.
   bool IsAuthorized(std::string_view authorization) const {
     constexpr std::string_view kScheme = "Bearer ";
     if (!key_) return true;
     if (!absl::StartsWithIgnoreCase(authorization, kScheme)) return false;
-    return CRYPTO_memcmp(DigestOf(AsBytes(authorization.substr(kScheme.size()))).data(), key_->data(), key_->size()) ==
-           0;
+    const Digest given = DigestOf(AsBytes(authorization.substr(kScheme.size())));
+    return CRYPTO_memcmp(given.data(), key_->data(), key_->size()) == 0;
   }
 
-  void Health(HttpRequest&, const Exchange& exchange) const {
-    const absl::Status health = model_.engine->health();
-    health.ok() ? exchange->Respond(200, R"({"status":"ok"})") : RespondWithError(*exchange, health);
+  void Health(HttpRequest& request, Caller& caller) {
+    const absl::Status health = request.draining ? ShuttingDown() : model_.engine->health();
+    health.ok() ? caller.exchange->Respond(200, R"({"status":"ok"})") : caller.Refuse(health);
   }
 
-  void Models(HttpRequest&, const Exchange& exchange) const {
+  void MetricsPage(HttpRequest&, Caller& caller) {
+    caller.exchange->Respond(200, metrics_.Text(backlog_.calls), "text/plain; version=0.0.4; charset=utf-8");
+  }
+
+  template <const PageFile& kFile>
+  void Page(HttpRequest&, Caller& caller) {
+    caller.exchange->AddHeader("Content-Security-Policy", kPagePolicy);
+    caller.exchange->Respond(200, std::string(kFile.text), kFile.type);
+  }
+
+  void Version(HttpRequest&, Caller& caller) { caller.exchange->Respond(200, version_); }
+
+  void Models(HttpRequest&, Caller& caller) {
     Json models = Json::array();
     for (const std::string& name : model_.names) {
       models.push_back({{"id", name},
@@ -194,35 +131,57 @@ class Api {
                         {"owned_by", "vlmc"},
                         {"max_model_len", model_.engine->options().memory.context}});
     }
-    exchange->Respond(200, WriteJson({{"object", "list"}, {"data", std::move(models)}}));
+    caller.exchange->Respond(200, WriteJson({{"object", "list"}, {"data", std::move(models)}}));
   }
 
   template <Endpoint kEndpoint>
-  void Generate(HttpRequest& request, const Exchange& exchange) const {
-    std::make_shared<Intake>(exchange, kEndpoint, std::move(request.body), model_)->Start();
+  void Call(HttpRequest& request, Caller& caller) {
+    if (request.draining) return caller.Refuse(ShuttingDown());
+    const int64_t bytes = backlog_.bytes;
+    // A call leaves the backlog just after its client can hear of it, so the client's next one must not count it.
+    const bool too_many = backlog_.calls > model_.engine->options().max_unfinished;
+    if (too_many || (bytes > 0 && bytes + std::ssize(request.body) > options_.max_backlog_bytes)) {
+      return caller.Refuse(absl::ResourceExhaustedError("too many requests are waiting to be read; try again later"));
+    }
+    StartCall(kEndpoint, std::move(request.body), std::move(caller), model_, backlog_);
   }
 
-  ServedModel model_;
+  const ServedModel model_;
+  const ServerOptions options_;
+  const std::string version_;
+  const std::time_t started_ = std::time(nullptr);
   std::optional<Digest> key_;
-  std::time_t started_ = std::time(nullptr);
+  Metrics metrics_;
+  Backlog backlog_;
+  std::mt19937_64 random_{uint64_t{std::random_device()()} << 32 | std::random_device()()};
 };
 
-const std::array<Api::Route, 4> Api::kRoutes = {{
-    {.method = "GET", .path = "/health", .answer = &Api::Health, .is_public = true},
+const std::array<Api::Route, 10> Api::kRoutes = {{
+    {.method = "POST", .path = "/v1/chat/completions", .answer = &Api::Call<Endpoint::kChat>},
+    {.method = "POST", .path = "/v1/completions", .answer = &Api::Call<Endpoint::kCompletions>},
+    {.method = "POST", .path = "/tokenize", .answer = &Api::Call<Endpoint::kTokenize>},
+    {.method = "POST", .path = "/detokenize", .answer = &Api::Call<Endpoint::kDetokenize>},
     {.method = "GET", .path = "/v1/models", .answer = &Api::Models},
-    {.method = "POST", .path = "/v1/chat/completions", .answer = &Api::Generate<Endpoint::kChat>},
-    {.method = "POST", .path = "/v1/completions", .answer = &Api::Generate<Endpoint::kCompletions>},
+    {.method = "GET", .path = "/version", .answer = &Api::Version},
+    {.method = "GET", .path = "/health", .answer = &Api::Health, .is_public = true},
+    {.method = "GET", .path = "/metrics", .answer = &Api::MetricsPage, .is_public = true},
+    {.method = "GET", .path = "/", .answer = &Api::Page<kPageMarkup>, .is_public = true},
+    {.method = "GET", .path = "/chat_page.js", .answer = &Api::Page<kPageScript>, .is_public = true},
 }};
 
 }  // namespace
 
-HttpServer::Handler ApiHandler(ServedModel model, const std::string& api_key) {
-  return std::bind_front(&Api::Handle, std::make_shared<const Api>(std::move(model), api_key));
+HttpServer::Handler ApiHandler(ServedModel model, const PlanHeader& plan, const ServerOptions& options) {
+  return std::bind_front(&Api::Handle, std::make_shared<Api>(std::move(model), plan, options));
 }
 
-absl::Status Serve(HttpServer& server, const ServedModel& model, const std::string& api_key) {
-  server.OnSignal([engine = model.engine] { engine->Stop(); });
-  server.Start(ApiHandler(model, api_key));
+absl::Status Serve(HttpServer& server, const ServedModel& model, const PlanHeader& plan, const ServerOptions& options) {
+  server.OnSignal([&server, engine = model.engine, timeout = options.shutdown_timeout](int signal) {
+    if (signal != SIGTERM) return engine->Stop();
+    Log("Finishing the requests under way, for up to ", timeout.count(), " s");
+    server.Drain(std::chrono::duration_cast<std::chrono::milliseconds>(timeout), [engine] { engine->Stop(); });
+  });
+  server.Start(ApiHandler(model, plan, options));
   Log("Serving ", model.names.front(), " on ", server.Url());
   absl::Status outcome = model.engine->WaitUntilEnded();
   server.Stop();

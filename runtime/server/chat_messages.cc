@@ -17,8 +17,57 @@ Json Take(Json& object, const char* name) {
 
 absl::StatusOr<std::string> ReadRole(const Json& role) {
   if (role == "developer") return "system";  // OpenAI's newer name, which templates do not know.
-  if (role == "system" || role == "user" || role == "assistant") return role.get<std::string>();
-  return Mismatch("system, developer, user or assistant", role);
+  if (role == "system" || role == "user" || role == "assistant" || role == "tool") return role.get<std::string>();
+  return Mismatch("system, developer, user, assistant or tool", role);
+}
+
+// Leaves `out` alone if the member is absent.
+absl::Status TakeText(Json& object, const char* name, const std::string& field, Json& out) {
+  Json text = Take(object, name);
+  if (text.is_null()) return absl::OkStatus();
+  if (!text.is_string()) return InField(absl::StrCat(field, ".", name), Mismatch("a string", text));
+  out = std::move(text);
+  return absl::OkStatus();
+}
+
+// Templates take an object where the API has its text. A model's flawed arguments come back too, and stay text.
+absl::StatusOr<Json> ReadArguments(Json arguments) {
+  if (arguments.is_null() || arguments == "") return Json::object();
+  if (arguments.is_object()) return arguments;
+  if (!arguments.is_string()) return Mismatch("a string of JSON", arguments);
+  absl::StatusOr<Json> parsed = ParseJson(arguments.get_ref<const std::string&>(), kBodyLimits);
+  if (parsed.ok() && parsed->is_object()) return parsed;
+  return arguments;
+}
+
+// Templates print `function` whole, so it gets only the keys that models write, in their order.
+absl::StatusOr<Json> ReadToolCall(Json call, const std::string& field) {
+  if (!call.is_object()) return InField(field, Mismatch("an object", call));
+  if (const Json type = Take(call, "type"); !type.is_null() && type != "function") {
+    return InField(field + ".type", Mismatch("function", type));
+  }
+  Json id;
+  RETURN_IF_ERROR(TakeText(call, "id", field, id));
+  Json function = Take(call, "function");
+  if (!function.is_object()) return InField(field + ".function", Mismatch("an object", function));
+  Json name = Take(function, "name");
+  if (!name.is_string()) return InField(field + ".function.name", Mismatch("a string", name));
+  absl::StatusOr<Json> arguments = ReadArguments(Take(function, "arguments"));
+  RETURN_IF_ERROR(InField(field + ".function.arguments", arguments.status()));
+
+  Json result = id.is_null() ? Json::object() : Json{{"id", std::move(id)}};
+  result["type"] = "function";
+  result["function"]["name"] = std::move(name);
+  result["function"]["arguments"] = *std::move(arguments);
+  return result;
+}
+
+absl::StatusOr<Json> ReadToolCalls(Json calls, const std::string& field) {
+  if (!calls.is_null() && !calls.is_array()) return InField(field, Mismatch("an array", calls));
+  for (size_t index = 0; index < calls.size(); ++index) {
+    ASSIGN_OR_RETURN(calls[index], ReadToolCall(std::move(calls[index]), absl::StrCat(field, "[", index, "]")));
+  }
+  return calls;
 }
 
 class MessageReader {
@@ -29,21 +78,36 @@ class MessageReader {
     if (!message.is_object()) return InField(field, Mismatch("an object", message));
     const absl::StatusOr<std::string> role = ReadRole(Take(message, "role"));
     RETURN_IF_ERROR(InField(field + ".role", role.status()));
-    for (const char* name : {"tool_calls", "function_call", "audio"}) {
+    for (const char* name : {"function_call", "audio"}) {
       if (!Take(message, name).empty()) {
         return InvalidField(absl::StrCat(field, ".", name), "is not supported; leave it out");
       }
     }
+    Json reasoning;
+    Json call_id;
+    RETURN_IF_ERROR(TakeText(message, "reasoning_content", field, reasoning));
+    RETURN_IF_ERROR(TakeText(message, "reasoning", field, reasoning));
+    RETURN_IF_ERROR(TakeText(message, "tool_call_id", field, call_id));
+    ASSIGN_OR_RETURN(Json calls, ReadToolCalls(Take(message, "tool_calls"), field + ".tool_calls"));
     Json content = Take(message, "content");
-    if (*role == "assistant" && content.is_null()) content = "";
+    if ((*role == "assistant" || *role == "tool") && content.is_null()) content = "";
+    ASSIGN_OR_RETURN(content, ReadContent(std::move(content), field + ".content"));
 
-    // Templates test whether a key is there, so empty ones must go.
-    Json result = {{"role", *role}, {"content", nullptr}};
-    for (const auto& [name, value] : message.items()) {
-      if (!value.empty()) result.emplace(name, std::move(value));
-    }
-    ASSIGN_OR_RETURN(result["content"], ReadContent(std::move(content), field + ".content"));
-    return result;
+    // Growing would copy the values, and `emplace` would search the keys.
+    Json::object_t result;
+    result.reserve(message.size() + 2);  // It may have lacked its content, and one name of its reasoning.
+    const auto add = [&](const std::string& name, Json value) {
+      if (!value.empty()) result.emplace_back(name, std::move(value));  // Templates test whether a key is there.
+    };
+    result.emplace_back("role", *role);
+    result.emplace_back("content", std::move(content));
+    // Clients and templates each use either name.
+    add("reasoning", reasoning);
+    add("reasoning_content", std::move(reasoning));
+    add("tool_calls", std::move(calls));
+    add("tool_call_id", std::move(call_id));
+    for (auto& [name, value] : message.get_ref<Json::object_t&>()) add(name, std::move(value));
+    return Json(std::move(result));
   }
 
  private:

@@ -38,19 +38,27 @@ constexpr unsigned kHttp11 = 11;
 
 // What connections share. Only the I/O thread changes it.
 struct Context {
-  void StopIfDrained() {
-    if (stopping && responses_under_way.empty()) io.stop();
+  void OnResponseEnded() {
+    if (!responses_under_way.empty()) return;
+    EndDrain();
+    if (stopping) io.stop();
+  }
+  void EndDrain() {
+    if (on_drained) std::exchange(on_drained, nullptr)();
   }
 
   HttpLimits limits;
   HttpServer::Handler handler;
   std::set<std::shared_ptr<std::atomic<bool>>> responses_under_way;  // Whether each has been abandoned.
+  bool draining = false;
+  std::function<void()> on_drained;
   bool stopping = false;
   asio::io_context io{1};
   // In the order of Lane. Each has several threads, so that one long prompt or video holds up no other.
-  std::array<asio::thread_pool, 3> lanes = {asio::thread_pool(std::clamp(AvailableProcessors(), 2, 8)),
-                                            asio::thread_pool(std::clamp(AvailableProcessors(), 4, 16)),
-                                            asio::thread_pool(kDownloadThreads)};
+  std::array<asio::thread_pool, 5> lanes = {
+      asio::thread_pool(std::clamp(AvailableProcessors(), 4, 8)), asio::thread_pool(2),
+      asio::thread_pool(std::clamp(AvailableProcessors() / 2, 4, 8)),
+      asio::thread_pool(std::clamp(AvailableProcessors(), 4, 16)), asio::thread_pool(kDownloadThreads)};
 };
 
 // Reads a request, waits for its response and writes it, in turns. Its pending operations keep it alive.
@@ -71,8 +79,13 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   }
   const std::atomic<bool>& abandoned() const override { return *abandoned_; }
 
-  void Respond(int status, std::string body) override {
-    http::response<http::empty_body> head = Head(status, "application/json");
+  bool connected() const override { return socket_.is_open(); }
+
+  void AddHeader(std::string_view name, std::string_view value) override { head_.insert(name, value); }
+
+  using HttpExchange::Respond;
+  void Respond(int status, std::string body, std::string_view type) override {
+    http::response<http::empty_body> head = TakeHead(status, type);
     head.content_length(body.size());
     if (head.result() == http::status::too_many_requests) head.set(http::field::retry_after, "1");
     if (head.result() == http::status::unauthorized) head.set(http::field::www_authenticate, "Bearer");
@@ -88,7 +101,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     const bool chunked = version_ >= kHttp11;
     if (!std::exchange(streaming_, true)) {
       keep_alive_ = keep_alive_ && chunked;
-      http::response<http::empty_body> head = Head(200, "text/event-stream");
+      http::response<http::empty_body> head = TakeHead(200, "text/event-stream");
       head.set(http::field::cache_control, "no-cache");
       head.chunked(chunked);
       unsent_ += Serialize(head);
@@ -161,7 +174,11 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     context_.handler({.method = head_only_ ? "GET" : std::string(request.method_string()),
                       .path = std::string(target.substr(0, target.find('?'))),
                       .authorization = std::string(request[http::field::authorization]),
-                      .body = std::move(request.body())},
+                      .request_id = std::string(request["X-Request-Id"]),
+                      .origin = std::string(request[http::field::origin]),
+                      .wanted_headers = std::string(request[http::field::access_control_request_headers]),
+                      .body = std::move(request.body()),
+                      .draining = context_.draining},
                      shared_from_this());
   }
 
@@ -192,9 +209,12 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     if (error) Close();
   }
 
-  http::response<http::empty_body> Head(int status, const char* content_type) const {
-    http::response<http::empty_body> head(static_cast<http::status>(status), version_);
+  http::response<http::empty_body> TakeHead(int status, std::string_view content_type) {
+    http::response<http::empty_body> head = std::exchange(head_, {});
+    head.result(status);
+    head.version(version_);
     head.set(http::field::content_type, content_type);
+    keep_alive_ = keep_alive_ && !context_.draining;
     head.keep_alive(keep_alive_);
     return head;
   }
@@ -221,7 +241,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   void LeaveResponse() {
     if (!std::exchange(under_way_, false)) return;
     context_.responses_under_way.erase(abandoned_);
-    context_.StopIfDrained();
+    context_.OnResponseEnded();
   }
 
   // Events that come during a write leave together in the next.
@@ -265,6 +285,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
   boost::beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
 
+  http::response<http::empty_body> head_;
   unsigned version_ = kHttp11;
   bool keep_alive_ = false;
   bool head_only_ = false;
@@ -295,13 +316,13 @@ class BeastServer final : public HttpServer {
     return std::move(text).str();
   }
 
-  void OnSignal(std::function<void()> task) override {
+  void OnSignal(std::function<void(int)> task) override {
     signals_.add(SIGINT);
     signals_.add(SIGTERM);
-    signals_.async_wait([this, task = std::move(task)](ErrorCode error, int) {
+    signals_.async_wait([this, task = std::move(task)](ErrorCode error, int signal) {
       if (error) return;
       signals_.clear();
-      task();
+      task(signal);
     });
   }
 
@@ -311,6 +332,14 @@ class BeastServer final : public HttpServer {
     thread_ = std::jthread([this] { context_.io.run(); });
   }
 
+  void Drain(std::chrono::milliseconds timeout, std::function<void()> done) override {
+    context_.draining = true;
+    context_.on_drained = std::move(done);
+    drain_timer_.expires_after(timeout);
+    drain_timer_.async_wait([this](ErrorCode) { context_.EndDrain(); });
+    context_.OnResponseEnded();
+  }
+
   void Stop() override {
     asio::post(context_.io, [this] {
       acceptor_.close();
@@ -318,7 +347,7 @@ class BeastServer final : public HttpServer {
       timer_.async_wait([this](ErrorCode) { context_.io.stop(); });
       context_.stopping = true;
       for (const auto& abandoned : context_.responses_under_way) *abandoned = true;
-      context_.StopIfDrained();
+      context_.OnResponseEnded();
     });
     thread_.join();
     for (asio::thread_pool& lane : context_.lanes) lane.stop();
@@ -348,6 +377,7 @@ class BeastServer final : public HttpServer {
   tcp::endpoint endpoint_;
   asio::signal_set signals_{context_.io};
   asio::steady_timer timer_{context_.io};
+  asio::steady_timer drain_timer_{context_.io};
   std::jthread thread_;
 };
 

@@ -90,6 +90,15 @@ Json FieldReader::Take(std::string_view name) {
   return found == object_.end() ? Json() : std::exchange(*found, nullptr);
 }
 
+absl::Status FieldReader::ReadObject(std::string_view name, absl::FunctionRef<absl::Status(FieldReader&)> read) {
+  Json object = Take(name);
+  if (object.is_null()) return absl::OkStatus();
+  if (!object.is_object()) return InField(name, Mismatch("an object", object));
+  FieldReader members(std::move(object));
+  RETURN_IF_ERROR(InField(name, read(members)));
+  return InField(name, members.Finish());
+}
+
 absl::Status FieldReader::Finish() const {
   RETURN_IF_ERROR(status_);
   const auto left = std::ranges::find_if_not(object_, &Json::is_null);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "runtime/engine/request.h"
 #include "support/json.h"
@@ -64,7 +65,12 @@ class FieldReader {
     if (const Json value = Take(name); !value.is_null()) status_.Update(InField(name, ReadValue(value, out)));
   }
 
-  // The first failure, or else the first field that was not taken.
+  // If the field is there, it must be an object, all of whose own fields `read` takes.
+  absl::Status ReadObject(std::string_view name, absl::FunctionRef<absl::Status(FieldReader&)> read);
+
+  // The first failure of Read.
+  const absl::Status& status() const { return status_; }
+  // That, or else the first field that was not taken.
   absl::Status Finish() const;
 
  private:

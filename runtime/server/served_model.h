@@ -1,12 +1,15 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/engine/loaded_model.h"
+#include "runtime/grammar/grammar_compiler.h"
 #include "runtime/sources/media_source.h"
+#include "runtime/tool_calls/reply_syntax.h"
 #include "runtime/vision/visual.h"
 
 namespace vlmc {
@@ -41,6 +44,8 @@ struct ServedModel {
   VisualOptions visual_options;  // For requests to start from.
   MediaLimits media_limits;
   std::optional<int> max_output_tokens;
+  ReplySyntax syntax;
+  std::shared_ptr<const GrammarCompiler> grammars;  // Null without a tokenizer.
 };
 
 // Gives the prompter its final template and sampling defaults, and logs them. Errors name the flag.

@@ -12,7 +12,9 @@
 #include "runtime/sources/local_file.h"
 #include "runtime/sources/size_limit.h"
 #include "runtime/sources/url.h"
+#include "simdutf.h"
 #include "support/json.h"
+#include "support/parallel.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -43,8 +45,13 @@ absl::StatusOr<std::string> DecodeBase64(std::string_view text) {
   if (absl::StrContains(text, '%')) text = unescaped = Unescape(text);
   text = text.substr(0, text.find_last_not_of("= \t\r\n") + 1);
   if (text.empty()) return Invalid("the data: URL has no content");
-  std::string content;
-  if (absl::Base64Unescape(text, &content) || absl::WebSafeBase64Unescape(text, &content)) return content;
+  std::string content(simdutf::maximal_binary_length_from_base64(text.data(), text.size()), '\0');
+  for (const simdutf::base64_options alphabet : {simdutf::base64_default, simdutf::base64_url}) {
+    const simdutf::result result = simdutf::base64_to_binary(text.data(), text.size(), content.data(), alphabet);
+    if (result.error != simdutf::SUCCESS) continue;
+    content.resize(result.count);
+    return content;
+  }
   const auto fits = [](char c) {
     return absl::ascii_isalnum(c) || absl::ascii_isspace(c) || absl::StrContains("+/-_", c);
   };
@@ -94,16 +101,16 @@ bool IsFrameList(std::string_view url) { return StartsWith(url, "data:video/jpeg
 
 absl::StatusOr<std::vector<std::string>> DecodeFrameList(std::string_view url, const MediaPolicy& policy) {
   ASSIGN_OR_RETURN(const DataUrl data, SplitDataUrl(url));
-  std::vector<std::string> frames;
-  int64_t bytes = 0;
-  for (const std::string_view text : absl::StrSplit(data.payload, ',')) {
-    if (frames.size() == kMaxListedFrames) return Invalid("the video lists more than ", kMaxListedFrames, " frames");
-    absl::StatusOr<std::string> frame = DecodeBase64(text);
-    if (!frame.ok()) return InContext(absl::StrCat("frame ", frames.size()), frame.status());
-    bytes += std::ssize(*frame);
-    if (bytes > policy.max_bytes) return TooLarge(policy);
-    frames.push_back(*std::move(frame));
-  }
+  const std::vector<std::string_view> texts = absl::StrSplit(data.payload, absl::MaxSplits(',', kMaxListedFrames));
+  if (texts.size() > kMaxListedFrames) return Invalid("the video lists more than ", kMaxListedFrames, " frames");
+  std::vector<std::string> frames(texts.size());
+  std::atomic<int64_t> bytes = 0;
+  RETURN_IF_ERROR(ParallelFor(texts.size(), AvailableProcessors(), [&](size_t index, int) {
+    absl::StatusOr<std::string> frame = DecodeBase64(texts[index]);
+    if (!frame.ok()) return InContext(absl::StrCat("frame ", index), frame.status());
+    frames[index] = *std::move(frame);
+    return (bytes += std::ssize(frames[index])) > policy.max_bytes ? TooLarge(policy) : absl::OkStatus();
+  }));
   return frames;
 }
 

@@ -53,7 +53,7 @@ void PackSquare(const uint8_t* from, int64_t stride, int64_t side, uint8_t* to, 
   int64_t whole_vectors = side > kChunk ? 0 : side;
   while (whole_vectors > 0 && (whole_vectors - 1) * side + kChunk > end - to) --whole_vectors;
   int64_t y = 0;
-#pragma unroll 4
+#pragma GCC unroll 4
   for (; y < whole_vectors; ++y) std::memcpy(to + y * side, from + y * stride, kChunk);
   for (; y < side; ++y) std::memcpy(to + y * side, from + y * stride, side);
 }

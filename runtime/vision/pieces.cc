@@ -10,8 +10,8 @@
 namespace vlmc {
 namespace {
 
-// Starting a thread takes about as long as cutting a tenth of this.
-constexpr int64_t kBytesPerThread = int64_t{1} << 20;
+// Cutting this takes longer than waking a thread.
+constexpr int64_t kBytesPerThread = int64_t{1} << 19;
 constexpr int kMaxThreads = 16;
 
 // The two entries of the learned table that a patch lies between, along one axis.

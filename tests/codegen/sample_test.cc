@@ -15,15 +15,18 @@ constexpr int kRows = 48;
 
 std::string SamplerMlir(int vocabulary) {
   const std::string text = R"(
-func.func @sample(%logits: tensor<?x$Vxf32> {vlm.input = "logits"}, %settings: tensor<?x9xi32> {vlm.input = "sampling"},
-                  %adjustments: $A {vlm.input = "adjustments"}) -> (tensor<?x42xi32> {vlm.output = "samples"})
+func.func @sample(%logits: tensor<?x$Vxf32> {vlm.input = "logits"}, %settings: tensor<?x10xi32> {vlm.input = "sampling"},
+                  %adjustments: $A {vlm.input = "adjustments"}, %masks: tensor<?x$Wxi32> {vlm.input = "masks"})
+    -> (tensor<?x42xi32> {vlm.output = "samples"})
     attributes {vlm.limits = {num_rows = 64, num_adjustments = 1024}} {
-  %samples = vlm.sample %logits, %settings, %adjustments : (tensor<?x$Vxf32>, tensor<?x9xi32>, $A) -> tensor<?x42xi32>
+  %samples = vlm.sample %logits, %settings, %adjustments, %masks
+      : (tensor<?x$Vxf32>, tensor<?x10xi32>, $A, tensor<?x$Wxi32>) -> tensor<?x42xi32>
   return %samples : tensor<?x42xi32>
 })";
-  return absl::StrReplaceAll(
-      WithRows(text, ports::kNumRows),
-      {{"$V", absl::StrCat(vocabulary)}, {"$A", WithRows("tensor<?x3xi32>", ports::kNumAdjustments)}});
+  return absl::StrReplaceAll(WithRows(text, ports::kNumRows),
+                             {{"$V", absl::StrCat(vocabulary)},
+                              {"$W", absl::StrCat(ports::MaskWords(vocabulary))},
+                              {"$A", WithRows("tensor<?x3xi32>", ports::kNumAdjustments)}});
 }
 
 void CompareSamplers(int vocabulary) {
@@ -44,7 +47,8 @@ void CompareSamplers(int vocabulary) {
                         .seed_high = static_cast<unsigned>(random()),
                         .first_adjustment = static_cast<int>(adjustments.size()),
                         .adjustment_count = row / 8 % 2 * 2,
-                        .top_logprobs = std::array{-1, 0, 5, 20}[row / 4 % 4]});
+                        .top_logprobs = std::array{-1, 0, 5, 20}[row / 4 % 4],
+                        .mask = row / 3 % 3});
     const auto own = std::span(logits).subspan(static_cast<size_t>(row) * vocabulary, vocabulary);
     const auto best = static_cast<int>(std::ranges::max_element(own) - own.begin());
     adjustments.push_back({best, 1.5F, -0.5F});
@@ -52,6 +56,12 @@ void CompareSamplers(int vocabulary) {
   }
   Call call = {.sizes = {{ports::kNumRows, kRows}, {ports::kNumAdjustments, adjustments.size()}},
                .output_bytes = {{ports::kSamples, kRows * sizeof(ports::Sample)}}};
+  // One mask keeps half of the tokens, and the other three.
+  std::vector<uint32_t> masks(ports::MaskWords(vocabulary));
+  std::ranges::generate(masks, random);
+  masks.resize(2 * masks.size());
+  masks.back() = 0b1011;
+  call.Set(ports::kMasks, masks);
   call.Set(ports::kLogits, logits);
   call.Set(ports::kSampling, settings);
   call.Set(ports::kAdjustments, adjustments);
@@ -65,7 +75,9 @@ void CompareSamplers(int vocabulary) {
   for (int row = 2; row < kRows; ++row) {
     SCOPED_TRACE(row);
     EXPECT_EQ(actual[row].token, expected[row].token);
-    if (settings[row].top_logprobs >= 0) EXPECT_NEAR(actual[row].logprob, expected[row].logprob, kLogprobError);
+    if (settings[row].top_logprobs >= 0) {
+      EXPECT_NEAR(actual[row].logprob, expected[row].logprob, kLogprobError);
+    }
     for (int place = 0; place < settings[row].top_logprobs; ++place) {
       EXPECT_EQ(actual[row].top_tokens[place], expected[row].top_tokens[place]);
       EXPECT_NEAR(actual[row].top_logprobs[place], expected[row].top_logprobs[place], kLogprobError);

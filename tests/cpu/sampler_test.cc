@@ -111,6 +111,15 @@ TEST(SamplerTest, GreedyTakesTheFirstOfTheLargestAfterAdjustments) {
   EXPECT_EQ(pick({{1, 1, -INFINITY}}), 3);
 }
 
+TEST(SamplerTest, AMaskOutranksAnyBiasAndLeavesLogprobsRaw) {
+  const std::vector<float> logits = {0, 0, 0, 0};
+  const std::vector<uint32_t> mask = {0b0100};
+  const std::vector<ports::Adjustment> bias = {{1, 1, 100}};
+  const ports::Sample sample = SampleRow(logits, {.temperature = 1, .top_p = 1, .top_logprobs = 0}, bias, mask);
+  EXPECT_EQ(sample.token, 2);
+  EXPECT_FLOAT_EQ(sample.logprob, std::log(0.25F));
+}
+
 TEST(SamplerTest, GivesNoTokenForLogitsThatAreNotFinite) {
   for (const std::vector<float>& logits : {std::vector<float>{1, NAN}, {INFINITY, 1}, {-INFINITY, -INFINITY}}) {
     EXPECT_EQ(SampleRow(logits, kGreedy, {}).token, ports::kNoToken);

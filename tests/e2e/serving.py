@@ -19,6 +19,10 @@ class Server:
     log: str  # What it wrote before it began to serve.
     later_lines: queue.SimpleQueue
 
+    def log_line(self, request_id):
+        lines = iter(lambda: self.later_lines.get(timeout=60), None)
+        return next(line for line in lines if line.startswith(f"{request_id}: "))
+
 
 def data_url(content):
     return "data:application/octet-stream;base64," + base64.b64encode(content).decode()

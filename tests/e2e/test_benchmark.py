@@ -1,16 +1,22 @@
 """The benchmark's plumbing, on a tiny model. No speed is asserted."""
 
 import json
+import os
 import subprocess
 import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
 
 import benchmark
 import pytest
 import tokenizers
+from gpu_usage import watch_gpu
 from pictures import photo
 from processes import ms_and_peak_heap, output_of
 from random_checkpoint import write_tokenizer
 
+BENCH = Path(benchmark.__file__).parent
 ROWS = {row.id: row for row in benchmark.ROWS}
 
 
@@ -46,6 +52,48 @@ def test_measures_images_and_video_stage_by_stage(bin_dir, tmp_path):
         ]
     assert lines["first-token-7b-int4"]["prompt_tokens"] == (140 // 28) ** 2 + 48
     assert table.count("tower") == 3
+
+
+def run_serving(bin_dir, scratch, *arguments):
+    flags = ["--tiny", "--target", "cpu", "--bin", bin_dir, "--scratch", scratch, "--plan", scratch / "kept.plan"]
+    command = [sys.executable, BENCH / "serving.py", *flags, *arguments]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    (scratch / "lines").write_text(result.stdout)
+    return result.returncode, {line["id"]: line for line in map(json.loads, result.stdout.splitlines())}
+
+
+def test_measures_and_draws_each_kind_of_serving_part(bin_dir, tmp_path):
+    status, lines = run_serving(bin_dir, tmp_path, "bare-16", "streams-16", "pages", "text-4", "image-4", "--rounds=2")
+    stalls = ["stall-16-prompt", "stall-16-long-prompt", "stall-16-image"]
+    assert (status, list(lines)) == (0, ["bare-16", "streams-16", *stalls, "pages", "text-4", "image-4"])
+    assert lines["streams-16"]["bare_ms"] == lines["bare-16"]["ms"]
+    assert [lines[name]["prompt_tokens"] for name in stalls[:2]] == [1024 // 16, 8000 // 16]
+    assert lines["pages"]["gpu_busy"] > 0
+    assert lines["image-4"]["requests"] == 8
+
+    plot = tmp_path / "plot.svg"
+    subprocess.run([sys.executable, BENCH / "plot_serving.py", tmp_path / "lines", "-o", plot], check=True)
+    assert "Text, 64 tokens in, 16 out" in ElementTree.parse(plot).getroot().itertext()
+
+
+def test_a_failing_serving_part_loses_no_other(bin_dir, tmp_path):
+    status, lines = run_serving(bin_dir, tmp_path, "bare-16", "text-1", "--vlmrun-flags=--max-num-seqs 8")
+    assert status == 1
+    assert "at most 8 sequences" in lines["bare-16"]["error"]
+    assert lines["text-1"]["tokens_per_second"] > 0
+
+
+def test_reads_the_samples_of_nvidia_smi(tmp_path, monkeypatch):
+    program, written = tmp_path / "nvidia-smi", tmp_path / "written"
+    samples = "".join(f"2026/01/02 03:04:0{second}.500, {percent}\n" for second, percent in enumerate([0, 90, 100, 0]))
+    program.write_text(f"#!/bin/sh\nprintf '{samples}'\ntouch {written}\nexec sleep 60\n")
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    with watch_gpu() as usage:
+        while not written.exists():
+            time.sleep(0.01)
+    start = time.mktime((2026, 1, 2, 3, 4, 0, 0, 0, -1))
+    assert (usage.share(start, start + 3), usage.share(start, start + 1)) == (0.95, None)
 
 
 def test_made_up_photographs_differ_and_are_as_dense_as_real_ones():

@@ -16,6 +16,7 @@ VOCAB, HIDDEN, MLP, HEAD, KV_HEADS, LAYERS, CONTEXT = 1024, 256, 512, 64, 2, 2, 
 # Each bucket rounds to bf16 in its own way. Over 200 prompts, bf16 moved a log-probability of this model by 0.05 at
 # most from f32, and two buckets can differ by twice that. One wrong page moves it by 2.
 ROUNDING = 0.15
+UNCACHED = "--no-enable-prefix-caching"  # What a hit leaves of a prompt may fall in another bucket.
 PROMPTS = [random.Random(length).choices(range(VOCAB), k=length) for length in (1, 7, 40, 63, 64, 65, 130, 300)]
 
 
@@ -56,6 +57,7 @@ def write_checkpoint(folder):
         "num_attention_heads": HIDDEN // HEAD,
         "num_key_value_heads": KV_HEADS,
         "max_position_embeddings": CONTEXT,
+        "eos_token_id": VOCAB - 1,
     }
     (folder / "config.json").write_text(json.dumps(config))
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
@@ -77,7 +79,7 @@ def plan(request, bin_dir, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(bin_dir, plan):
-    with serve(bin_dir, plan, "--async-scheduling") as running:
+    with serve(bin_dir, plan, "--async-scheduling", UNCACHED) as running:
         yield running
 
 
@@ -124,10 +126,41 @@ def test_running_ahead_changes_no_bit(bin_dir, plan, server):
         {"prompt": PROMPTS[2], "stop_token_ids": [stop]},
         {"prompt": PROMPTS[2], "temperature": 1, "seed": 1},
         {"prompt": PROMPTS[2], "repetition_penalty": 1.3, "frequency_penalty": 0.5},
+        {"prompt": PROMPTS[1:4], "no_repeat_ngram_size": 1, "min_tokens": 10},
+        {"prompt": PROMPTS[1:4], "guided_regex": "[a-z]{99}"},
     ]
-    with serve(bin_dir, plan, "--no-async-scheduling") as stepwise:
+    with serve(bin_dir, plan, "--no-async-scheduling", UNCACHED) as stepwise:
         for call in calls:
             assert complete(server, **call) == complete(stepwise, **call)
+
+
+def test_cache_hits_and_small_chunks_match_lone_requests(bin_dir, plan, server):
+    with serve(bin_dir, plan, "--async-scheduling", "--max-num-batched-tokens", 24) as caching:
+        for _ in range(2):
+            for prompt, generated in zip(PROMPTS, complete(caching, PROMPTS), strict=True):
+                assert_greedy(server, prompt, generated[:30])
+        hits = re.search(r"^vllm:prefix_cache_hits_total\S* (\d+)", caching.http.get("/metrics").text, re.MULTILINE)
+        assert int(hits[1]) == sum((len(prompt) - 1) // 64 * 64 for prompt in PROMPTS)
+
+
+def test_masks_hold_each_request_of_a_crowd_to_its_own_pattern(server):
+    patterns = [r"\d{30}", "[a-f]{10}(-[x-z]{5}){3}", "(yes|no){8}"] * 2
+
+    def text(seed):
+        body = {"prompt": PROMPTS[seed], "guided_regex": patterns[seed], "seed": seed, "max_tokens": 50}
+        return server.http.post("/v1/completions", json=body).json()["choices"][0]["text"]
+
+    with ThreadPoolExecutor(len(patterns) + 1) as pool:
+        free = pool.submit(complete, server, PROMPTS[6])
+        assert all(map(re.fullmatch, patterns, pool.map(text, range(len(patterns)))))
+    assert_greedy(server, PROMPTS[6], free.result()[0])
+
+
+def test_echo_scores_a_prompt_as_generating_it_did(server):
+    [generated] = complete(server, PROMPTS[5])
+    body = {"prompt": PROMPTS[5] + [token for token, _ in generated], "echo": True, "logprobs": 0, "max_tokens": 0}
+    scores = server.http.post("/v1/completions", json=body).json()["choices"][0]["logprobs"]["token_logprobs"]
+    assert scores[len(PROMPTS[5]) :] == pytest.approx([logprob for _, logprob in generated], abs=ROUNDING)
 
 
 def test_seeds(server):

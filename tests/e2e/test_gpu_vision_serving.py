@@ -59,9 +59,11 @@ def test_a_crowd_matches_transformers(bin_dir, tmp_path, name, target, dtype):
     head_size = model.model.language_model.layers[0].self_attn.head_dim
     token_bytes = text.num_hidden_layers * text.num_key_value_heads * head_size * 2 * (4 if dtype == "f32" else 2)
     flags = ["--kv-cache-memory-bytes", CONTEXT * token_bytes, "--async-scheduling"]
+    flags += ["--prefill-budget-ms", 1e-6]  # Beside a stream, the tower pauses after each step.
     with serve(bin_dir, tmp_path / "model.plan", *flags) as server, ThreadPoolExecutor(len(PROMPTS)) as pool:
-        ours = np.concatenate(list(pool.map(ask, PROMPTS.values())))
+        cold, cached = (np.concatenate(list(pool.map(ask, PROMPTS.values()))) for _ in range(2))
 
     lengths = [inputs.prompt_length - NEW_TOKENS for inputs in reference.inputs]
     rows = [("all", key, index) for key in PROMPTS for index in range(NEW_TOKENS)]
-    check_logits(ours, top_logprobs(reference.f32, lengths), top_logprobs(reference.bf16, lengths), rows, dtype)
+    for ours in (cold, cached):
+        check_logits(ours, top_logprobs(reference.f32, lengths), top_logprobs(reference.bf16, lengths), rows, dtype)

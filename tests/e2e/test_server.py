@@ -188,7 +188,7 @@ def test_seeds_give_the_same_text_alone_and_in_a_crowd(complete):
     ("fields", "param"),
     [
         ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"response_format": {"type": "yaml"}}, "response_format"),
         ({"messages": [{"role": "user", "content": "word " * 600}]}, "messages"),
         ({"max_tokens": 512}, "max_tokens"),
         ({"logit_bias": {10**6: 1}}, "logit_bias"),

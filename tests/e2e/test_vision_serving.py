@@ -8,6 +8,7 @@ import http.server
 import io
 import os
 import re
+import signal
 import struct
 import subprocess
 import threading
@@ -256,7 +257,7 @@ def test_stopping_ends_a_download(bin_dir, plan, store):
     with serve(bin_dir, plan, "--allowed-media-domains", "127.0.0.1") as server, ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(chat_with(server), image_part(f"{store.url}/held/wide.png"))
         assert store.asked.acquire(timeout=60)
-        server.process.terminate()
+        server.process.send_signal(signal.SIGINT)
         assert waiting.exception().status_code == 503
         assert server.process.wait(timeout=30) == 0
 
@@ -320,11 +321,12 @@ def test_pixels_are_counted_before_anything_is_decoded(chat):
 
 
 def test_the_log_has_the_time_of_each_stage(server, chat):
-    reply = chat(image_part(WIDE))
-    line = next(line for line in iter(lambda: server.later_lines.get(timeout=60), None) if line.startswith(reply.id))
-    stages = ["parse", "fetch", "template", "decode", "resize", "patches", "tower", "prefill", "generate"]
+    reply = chat(image_part(WIDE), cache_salt="so that the tower runs")
+    request_id = reply.id.removeprefix("chatcmpl-")
+    line = server.log_line(request_id)
+    stages = ["parse", "fetch", "template", "decode", "resize", "patches", "queue", "tower", "prefill", "generate"]
     times = ", ".join(rf"{stage} \d+\.\d\d" for stage in stages)
-    assert re.fullmatch(f"{reply.id}: {reply.usage.prompt_tokens} tokens in, 4 out; ms: {times}\n", line)
+    assert re.fullmatch(f"{request_id}: status 200, {reply.usage.prompt_tokens} tokens in, 4 out; ms: {times}\n", line)
 
 
 def test_the_terminal_says_what_the_server_says(bin_dir, plan, chat, folder):

@@ -75,6 +75,8 @@ def test_version(vlmrun):
         ("", "plan is required"),
         ("a.plan --prompt x --chat", "excludes"),
         ("a.plan --json", "requires --bench"),
+        ("a.plan --batch in.jsonl", "requires --output"),
+        ("a.plan -o out.jsonl", "requires --batch"),
         ("a.plan --max-tokens 5", "need --prompt"),
         ("a.plan --image a.png", "--image and --video need --prompt"),
         ("a.plan --bench --image-size 1008", "must be a width and a height"),
@@ -235,11 +237,11 @@ def test_a_busy_port_fails_before_the_plan_is_read(vlmrun):
         assert "Address already in use" in vlmrun("absent.plan", "--port", taken.getsockname()[1], status=1).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_streams_and_then_the_server(bin_dir, smollm_plan, number):
+@pytest.mark.parametrize(("number", "flags"), [(signal.SIGINT, []), (signal.SIGTERM, ["--shutdown-timeout", 0.1])])
+def test_a_signal_ends_streams_and_then_the_server(bin_dir, smollm_plan, number, flags):
     body = {"prompt": "1, 2, 3,", "max_tokens": 8000, "ignore_eos": True, "stream": True}
     with (
-        serve(bin_dir, smollm_plan) as server,
+        serve(bin_dir, smollm_plan, *flags) as server,
         server.http.stream("POST", "/v1/completions", json=body) as response,
     ):
         server.process.send_signal(number)

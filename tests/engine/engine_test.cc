@@ -91,6 +91,13 @@ TEST(Engine, StopTokensEndTheTextAndAddNone) {
   EXPECT_THAT(TextOf({toy::kEndToken, 1, 2}, own_stop).pieces, ElementsAre("<s>", ""));
 }
 
+TEST(Engine, KeepsStopsAndSpecialTokensOnRequest) {
+  EXPECT_THAT(TextOf({0, 1, 2}, {.stop = {"b"}, .include_stop_str_in_output = true}).pieces, ElementsAre("a", "b"));
+  EXPECT_THAT(TextOf({1, 0, 1}, {.sampling = {.min_tokens = 1}, .stop = {"b"}}).pieces, ElementsAre("b", "a", ""));
+  const Request shown = {.ignore_eos = true, .shown_special_tokens = {toy::kEndToken}};
+  EXPECT_THAT(TextOf({toy::kEndToken, 1}, shown).pieces, ElementsAre("<s>", "b"));
+}
+
 TEST(StopStrings, GiveTheSameTextHoweverItIsSplit) {
   std::mt19937 random(1);
   const auto letters = [&](size_t count) {
@@ -137,6 +144,38 @@ TEST(Engine, ADeviceErrorFailsEverything) {
   EXPECT_THAT(model.engine.WaitUntilEnded(), fails);
   EXPECT_THAT(model.engine.health(), fails);
   EXPECT_THAT(Start(model.engine, {.prompt = {1}}).get(), fails);
+}
+
+TEST(Engine, IsUnhealthyWhileAStepHangs) {
+  EngineOptions options = toy::Options();
+  options.hang_timeout = {};
+  toy::Model model(options);
+  model.device.Allow(0);
+  EXPECT_EQ(model.engine.health(), absl::OkStatus());
+  auto end = Start(model.engine, {.prompt = {1}});
+  while (model.engine.health().ok()) std::this_thread::yield();
+  EXPECT_THAT(model.engine.health(), FailsWith("has not finished a step"));
+  model.device.Allow();
+  EXPECT_EQ(end.get(), absl::OkStatus());
+  EXPECT_EQ(model.engine.health(), absl::OkStatus());
+}
+
+TEST(Engine, BoundsThePixelsThatItHolds) {
+  BatchLimits limits = toy::kLimits;
+  limits.pool_rows = 8;
+  EngineOptions options = toy::Options();
+  options.max_pixel_bytes = 1;
+  toy::Model model(options, toy::Describe(limits));
+  model.device.pool.resize(limits.pool_rows);
+  model.device.Allow(0);
+  const Request request = {
+      .prompt = {1, 1},
+      .visuals = std::make_shared<const VisualPrompt>(VisualPrompt{.pieces = {toy::PieceOf(0, {1, 2})}})};
+  auto first = Start(model.engine, request);
+  EXPECT_THAT(Start(model.engine, request).get(), FailsWith("of images and video"));
+  model.device.Allow();
+  EXPECT_EQ(first.get(), absl::OkStatus());
+  EXPECT_EQ(Start(model.engine, request).get(), absl::OkStatus());
 }
 
 TEST(Engine, StoppingIsNotAFailure) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -22,8 +24,15 @@ namespace vlmc::toy {
 inline constexpr int kVocabSize = 15;
 inline constexpr int32_t kEndToken = 13;
 inline constexpr int32_t kPoison = 14;  // A context that ends with it has logits that are not finite.
-inline constexpr BatchLimits kLimits = {
-    .tokens = 16, .query_tokens = 16, .sequences = 4, .pages = 64, .adjustments = 60, .page_tokens = 4};
+inline constexpr BatchLimits kLimits = {.tokens = 16,
+                                        .query_tokens = 16,
+                                        .sequences = 4,
+                                        .pages = 64,
+                                        .adjustments = 60,
+                                        .page_tokens = 4,
+                                        .rows = 4,
+                                        .vocab_size = kVocabSize};
+inline constexpr size_t kTowerSteps = 3;  // Each takes one flop a patch, and a token takes one too.
 
 MATCHER_P(FailsWith, text, absl::StrCat("fails with \"", text, "\"")) {
   absl::Status status;
@@ -47,8 +56,15 @@ inline fb::ProgramT Describe(const BatchLimits& limits = kLimits) {
   const auto add = [&](const char* name, const std::map<std::string, int>& most) {
     fb::EntryT& entry = *program.entries.emplace_back(std::make_unique<fb::EntryT>());
     entry.name = name;
-    for (const auto& [size, value] : most)
+    for (const auto& [size, value] : most) {
       entry.limits.push_back(std::make_unique<fb::LimitT>(fb::LimitT{{}, size, value}));
+      const size_t steps = size == ports::kNumPatches ? kTowerSteps : size == ports::kNumTokens ? 1 : 0;
+      for (size_t step = 0; step < steps; ++step) {
+        fb::StepT& added = *entry.steps.emplace_back(std::make_unique<fb::StepT>());
+        added.flops = static_cast<float>(value);
+        added.work.Set(fb::HostT());
+      }
+    }
   };
   add(ports::kForward, {{ports::kNumTokens, 1}, {ports::kQueryTokens, 1}});
   add(ports::kForward, {{ports::kNumTokens, std::min(limits.sequences, limits.tokens)}, {ports::kQueryTokens, 1}});
@@ -56,8 +72,8 @@ inline fb::ProgramT Describe(const BatchLimits& limits = kLimits) {
                         {ports::kQueryTokens, limits.query_tokens},
                         {ports::kNumSequences, limits.sequences},
                         {ports::kNumPages, limits.pages}});
-  add(ports::kLogits, {{ports::kNumRows, limits.sequences}});
-  add(ports::kSample, {{ports::kNumRows, limits.sequences}, {ports::kNumAdjustments, limits.adjustments}});
+  add(ports::kLogits, {{ports::kNumRows, limits.rows}});
+  add(ports::kSample, {{ports::kNumRows, limits.rows}, {ports::kNumAdjustments, limits.adjustments}});
   program.text = std::make_unique<fb::TextModelT>();
   program.text->name = program.text->architecture = program.text->weight_format = "toy";
   program.text->vocab_size = kVocabSize;
@@ -80,6 +96,7 @@ inline VisualPiece PieceOf(int first_token, const std::vector<uint8_t>& pixels) 
   const auto tokens = static_cast<int32_t>(pixels.size());
   VisualPiece piece = {
       .patches = tokens, .tokens = tokens, .pixels = {pixels.begin(), pixels.end()}, .first_token = first_token};
+  piece.digest = DigestOf(std::as_bytes(std::span(pixels)));
   for (int32_t row = 0; row < tokens; ++row) piece.rows.push_back(row);
   return piece;
 }
@@ -99,17 +116,25 @@ inline int32_t Cell(int32_t token, uint8_t pixel, Batch::Position position, int 
   return token + 16 * (pixel + 256 * offset);
 }
 
-// A hash of all that a real sample depends on. It is never kEndToken or kPoison, unless a bias of 100 forces it.
-inline int32_t NextToken(std::span<const int32_t> context, const ports::SamplingRow& row,
-                         std::span<const ports::Adjustment> adjustments) {
-  if (context.back() == kPoison) return ports::kNoToken;
+// A hash of all that a real sample depends on. The token is never kEndToken or kPoison, unless it is forced.
+inline ports::Sample SampleOf(std::span<const int32_t> context, const ports::SamplingRow& row,
+                              std::span<const ports::Adjustment> adjustments, std::span<const uint32_t> masks) {
+  if (context.back() == kPoison) return {.token = ports::kNoToken};
   uint32_t hash = row.temperature > 0 ? row.seed_low : 0;
   for (const int32_t token : context) hash = (hash ^ (hash >> 15)) * 0x9E3779B1U + token + 1;
-  for (const ports::Adjustment& adjustment : adjustments) {
-    if (adjustment.bias >= 100) return adjustment.token;
-    hash = hash * 31 + adjustment.token + static_cast<int32_t>(16 * (adjustment.bias + adjustment.penalty));
+  const float logprob = -static_cast<float>(hash % 1000);
+  uint32_t allowed = row.mask == 0 ? (1U << kEndToken) - 1 : masks[row.mask - 1];
+  for (const ports::Adjustment& adjustment : adjustments.subspan(row.first_adjustment, row.adjustment_count)) {
+    if (adjustment.bias >= 100) return {.token = adjustment.token, .logprob = logprob};
+    if (std::isinf(adjustment.bias)) {
+      allowed &= ~(1U << adjustment.token);
+    } else {
+      hash = hash * 31 + adjustment.token + static_cast<int32_t>(16 * (adjustment.bias + adjustment.penalty));
+    }
   }
-  return static_cast<int32_t>(hash % kEndToken);
+  const auto first = static_cast<int>(hash % kEndToken);
+  return {.token = (first + std::countr_zero(allowed >> first | allowed << (kVocabSize - first))) % kVocabSize,
+          .logprob = logprob};
 }
 
 // Keeps cells in a paged cache, and samples from what it reads back through the page lists.
@@ -127,21 +152,13 @@ class ToyDevice final : public Device {
   absl::Status Submit(const Job& job) override {
     EXPECT_LT(results_.size(), kMaxJobsInFlight);
     if (!results_.empty()) ++jobs_run_ahead;
-    if (!job.copies.empty()) {
-      const auto pixels = Input<uint8_t>(job, ports::kPixels);
-      const Job::Copy& copy = job.copies.front();
-      for (size_t row = 0; row < copy.bytes; ++row) pool.at(copy.offset + row) = pixels[row];
-      results_.emplace_back();
-      return absl::OkStatus();
-    }
-    for (const ports::SequenceRow& sequence : Input<ports::SequenceRow>(job, ports::kSequences)) Forward(job, sequence);
-    const auto rows = Input<int32_t>(job, ports::kLogitRows);
-    if (!rows.empty()) samples_.clear();
-    for (const ports::SequenceRow& sequence : Input<ports::SequenceRow>(job, ports::kSequences)) {
-      const auto row = std::ranges::find(rows, sequence.first_token + sequence.token_count - 1);
-      if (row != rows.end()) samples_.push_back(Sample(job, sequence, row - rows.begin()));
-    }
-    results_.emplace_back(samples_.begin(), samples_.begin() + std::ssize(rows));
+    results_.emplace_back();
+    if (job.entries.front() == kVisionEntry) RunTower(job);
+    if (job.entries.front() < kLogitsEntry) Forward(job);
+    if (job.entries.back() != kSampleEntry) return absl::OkStatus();
+    samples_.clear();
+    for (size_t row = 0; row < contexts_.size(); ++row) samples_.push_back(Sample(job, row));
+    results_.back() = samples_;
     return absl::OkStatus();
   }
 
@@ -172,29 +189,53 @@ class ToyDevice final : public Device {
   }
 
  private:
-  void Forward(const Job& job, const ports::SequenceRow& sequence) {
-    const int end = sequence.first_token + sequence.token_count;
-    for (int row = sequence.first_token; row < end; ++row) {
-      const int32_t id = Input<int32_t>(job, ports::kTokenIds)[row];
-      const int32_t pool_row = pool.empty() ? Batch::kTextRow : Input<int32_t>(job, ports::kVisualRows)[row];
-      cache_.at(Input<int32_t>(job, ports::kKvSlots)[row]) =
-          Cell(id >= 0 ? id : std::max(0, samples_.at(-1 - id).token), pool_row < 0 ? 0 : pool.at(pool_row),
-               Input<Batch::Position>(job, ports::kPositions)[row], sequence.context_length - end + row);
+  static constexpr int kLogitsEntry = 3;
+  static constexpr int kSampleEntry = 4;
+  static constexpr int kVisionEntry = 5;
+
+  void RunTower(const Job& job) {
+    if (job.steps.starts()) {
+      const auto pixels = Input<uint8_t>(job, ports::kPixels);
+      tower_.assign(pixels.begin(), pixels.end());
+    } else {
+      EXPECT_EQ(job.steps.first, next_step_);
+    }
+    next_step_ = job.steps.end;
+    EXPECT_EQ(job.copies.empty(), !job.steps.finishes());
+    for (const Job::Copy& copy : job.copies) {
+      for (size_t row = 0; row < copy.bytes; ++row) pool.at(copy.offset + row) = tower_.at(row);
     }
   }
 
-  ports::Sample Sample(const Job& job, const ports::SequenceRow& sequence, size_t row) const {
-    const auto pages = Input<int32_t>(job, ports::kPages).subspan(sequence.first_page);
-    std::vector<int32_t> context(sequence.context_length);
-    for (int index = 0; index < sequence.context_length; ++index) {
-      context[index] = cache_.at(pages[index / page_tokens_] * page_tokens_ + index % page_tokens_);
+  // All rows read the cache as it was before the job, but for their own sequence's writes.
+  void Forward(const Job& job) {
+    const auto rows = Input<int32_t>(job, ports::kLogitRows);
+    const std::vector<int32_t> before = cache_;
+    if (!rows.empty()) contexts_.assign(rows.size(), {});
+    for (const ports::SequenceRow& sequence : Input<ports::SequenceRow>(job, ports::kSequences)) {
+      const auto pages = Input<int32_t>(job, ports::kPages).subspan(sequence.first_page);
+      std::vector<int32_t> context(sequence.context_length - sequence.token_count);
+      for (size_t index = 0; index < context.size(); ++index) {
+        context[index] = before.at(pages[index / page_tokens_] * page_tokens_ + index % page_tokens_);
+      }
+      for (int row = sequence.first_token; row < sequence.first_token + sequence.token_count; ++row) {
+        const int32_t id = Input<int32_t>(job, ports::kTokenIds)[row];
+        const int32_t pool_row = pool.empty() ? Batch::kTextRow : Input<int32_t>(job, ports::kVisualRows)[row];
+        context.push_back(Cell(id >= 0 ? id : std::max(0, samples_.at(-1 - id).token),
+                               pool_row < 0 ? 0 : pool.at(pool_row),
+                               Input<Batch::Position>(job, ports::kPositions)[row], static_cast<int>(context.size())));
+        cache_.at(Input<int32_t>(job, ports::kKvSlots)[row]) = context.back();
+        if (const auto wanted = std::ranges::find(rows, row); wanted != rows.end())
+          contexts_[wanted - rows.begin()] = context;
+      }
     }
+  }
+
+  ports::Sample Sample(const Job& job, size_t row) const {
     const ports::SamplingRow& settings = Input<ports::SamplingRow>(job, ports::kSampling)[row];
-    const auto adjustments = Input<ports::Adjustment>(job, ports::kAdjustments)
-                                 .subspan(settings.first_adjustment, settings.adjustment_count);
-    ports::Sample sample = {
-        .token = script.empty() ? NextToken(context, settings, adjustments) : script[context.size() % script.size()],
-        .logprob = -0.5};
+    ports::Sample sample = SampleOf(contexts_[row], settings, Input<ports::Adjustment>(job, ports::kAdjustments),
+                                    Input<uint32_t>(job, ports::kMasks));
+    if (!script.empty()) sample = {.token = script[contexts_[row].size() % script.size()], .logprob = -0.5};
     for (int rank = 0; rank < settings.top_logprobs; ++rank) {
       sample.top_tokens[rank] = (sample.token + rank) % kVocabSize;
       sample.top_logprobs[rank] = rank == 0 ? sample.logprob : -std::numeric_limits<float>::infinity();
@@ -204,9 +245,30 @@ class ToyDevice final : public Device {
 
   int page_tokens_;
   std::vector<int32_t> cache_;
+  std::vector<uint8_t> tower_;
+  size_t next_step_ = 0;
+  std::vector<std::vector<int32_t>> contexts_;  // What stands for the logits.
   std::vector<ports::Sample> samples_;
   std::deque<std::vector<ports::Sample>> results_;
   std::vector<ports::Sample> read_;
+};
+
+// Allows tokens that differ from the last one in their remainder by three, and ends after the third 0.
+class ToyGrammar final : public Grammar, public Constraint {
+ public:
+  std::unique_ptr<Constraint> Start() const override { return std::make_unique<ToyGrammar>(); }
+  void FillMask(std::span<uint32_t> mask) override {
+    mask[0] = ~(0b1001001001001U << (last_ % 3)) & ((1U << kEndToken) - 1);
+  }
+  bool Accept(int32_t token) override {
+    zeros_ += token == 0 ? 1 : 0;
+    return std::exchange(last_, token) % 3 != token % 3;
+  }
+  bool finished() const override { return zeros_ == 3; }
+
+ private:
+  int32_t last_ = 1;
+  int zeros_ = 0;
 };
 
 inline EngineOptions Options() {

@@ -375,25 +375,33 @@ func.func @attention_c3(%x: tensor<?x8xf32>, %c: !cache, %s: tensor<?x3xi32>, %i
 
 // -----
 
-func.func @sample_c1_settings(%x: tensor<?x8xf32>, %s: tensor<?x8xi32>, %a: tensor<?x3xi32>) {
-  // expected-error @+1 {{C1: settings must have 9 columns}}
-  %y = vlm.sample %x, %s, %a : (tensor<?x8xf32>, tensor<?x8xi32>, tensor<?x3xi32>) -> tensor<?x42xi32>
+func.func @sample_c1_settings(%x: tensor<?x8xf32>, %s: tensor<?x8xi32>, %a: tensor<?x3xi32>, %m: tensor<?x1xi32>) {
+  // expected-error @+1 {{C1: settings must have 10 columns}}
+  %y = vlm.sample %x, %s, %a, %m : (tensor<?x8xf32>, tensor<?x8xi32>, tensor<?x3xi32>, tensor<?x1xi32>) -> tensor<?x42xi32>
   return
 }
 
 // -----
 
-func.func @sample_c1_adjustments(%x: tensor<?x8xf32>, %s: tensor<?x9xi32>, %a: tensor<?x2xi32>) {
+func.func @sample_c1_adjustments(%x: tensor<?x8xf32>, %s: tensor<?x10xi32>, %a: tensor<?x2xi32>, %m: tensor<?x1xi32>) {
   // expected-error @+1 {{C1: adjustments must have 3 columns}}
-  %y = vlm.sample %x, %s, %a : (tensor<?x8xf32>, tensor<?x9xi32>, tensor<?x2xi32>) -> tensor<?x42xi32>
+  %y = vlm.sample %x, %s, %a, %m : (tensor<?x8xf32>, tensor<?x10xi32>, tensor<?x2xi32>, tensor<?x1xi32>) -> tensor<?x42xi32>
   return
 }
 
 // -----
 
-func.func @sample_c1_result(%x: tensor<?x8xf32>, %s: tensor<?x9xi32>, %a: tensor<?x3xi32>) {
+func.func @sample_c2(%x: tensor<?x33xf32>, %s: tensor<?x10xi32>, %a: tensor<?x3xi32>, %m: tensor<?x1xi32>) {
+  // expected-error @+1 {{C2: masks must have 2 columns}}
+  %y = vlm.sample %x, %s, %a, %m : (tensor<?x33xf32>, tensor<?x10xi32>, tensor<?x3xi32>, tensor<?x1xi32>) -> tensor<?x42xi32>
+  return
+}
+
+// -----
+
+func.func @sample_c1_result(%x: tensor<?x8xf32>, %s: tensor<?x10xi32>, %a: tensor<?x3xi32>, %m: tensor<?x1xi32>) {
   // expected-error @+1 {{C1: the result must have 42 columns}}
-  %y = vlm.sample %x, %s, %a : (tensor<?x8xf32>, tensor<?x9xi32>, tensor<?x3xi32>) -> tensor<?x2xi32>
+  %y = vlm.sample %x, %s, %a, %m : (tensor<?x8xf32>, tensor<?x10xi32>, tensor<?x3xi32>, tensor<?x1xi32>) -> tensor<?x2xi32>
   return
 }
 

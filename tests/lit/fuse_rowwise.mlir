@@ -266,8 +266,8 @@ func.func @joined_rows_pass_through_memory(%x: !head) -> !other {
 
 // CHECK-LABEL: @sample_stays
 // CHECK-NEXT: vlm.sample
-func.func @sample_stays(%x: !row, %settings: tensor<?x9xi32>, %adjustments: tensor<?x3xi32>) -> tensor<?x42xi32> {
-  %y = vlm.sample %x, %settings, %adjustments : (!row, tensor<?x9xi32>, tensor<?x3xi32>) -> tensor<?x42xi32>
+func.func @sample_stays(%x: !row, %settings: tensor<?x10xi32>, %adjustments: tensor<?x3xi32>, %m: tensor<?x1xi32>) -> tensor<?x42xi32> {
+  %y = vlm.sample %x, %settings, %adjustments, %m : (!row, tensor<?x10xi32>, tensor<?x3xi32>, tensor<?x1xi32>) -> tensor<?x42xi32>
   return %y : tensor<?x42xi32>
 }
 

@@ -94,9 +94,9 @@ func.func @vision(%x: !row, %bytes: tensor<?x64xui8>, %i: tensor<?xi32>, %two: t
 }
 
 // CHECK-LABEL: @sample
-func.func @sample(%logits: !row, %settings: tensor<?x9xi32>, %adjustments: tensor<?x3xi32>) {
-  // CHECK-NEXT: vlm.sample %arg0, %arg1, %arg2 : {{.*}} -> tensor<?x42xi32>
-  %samples = vlm.sample %logits, %settings, %adjustments : (!row, tensor<?x9xi32>, tensor<?x3xi32>) -> tensor<?x42xi32>
+func.func @sample(%logits: !row, %settings: tensor<?x10xi32>, %adjustments: tensor<?x3xi32>, %m: tensor<?x2xi32>) {
+  // CHECK-NEXT: vlm.sample %arg0, %arg1, %arg2, %arg3 : {{.*}} -> tensor<?x42xi32>
+  %samples = vlm.sample %logits, %settings, %adjustments, %m : (!row, tensor<?x10xi32>, tensor<?x3xi32>, tensor<?x2xi32>) -> tensor<?x42xi32>
   return
 }
 

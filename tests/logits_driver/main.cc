@@ -152,7 +152,8 @@ class Stepper {
  private:
   void Advance(size_t index, int wanted, Batch& batch) {
     Sequence& sequence = sequences_[index];
-    const int count = pool_.Place(sequence.visuals, sequence.cached, wanted, batch);
+    WorkBudget unbounded;
+    const int count = pool_.Place(sequence.visuals, sequence.cached, wanted, batch, unbounded);
     if (count == 0) return;
     batch.AddText(std::span(sequence.tokens).subspan(sequence.cached, count), sequence.cached,
                   std::span(sequence.pages).first(CeilDiv(sequence.cached + count, runner_.limits().page_tokens)),

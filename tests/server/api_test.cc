@@ -25,9 +25,10 @@ TEST(Api, CompletionLogprobsSpellOutPartialCharacters) {
   const Json reply = server.Complete(R"({"prompt": [0], "max_tokens": 3, "logprobs": 2})").json();
   ExpectJson(reply["choices"], R"([{"index": 0, "text": "éab", "finish_reason": "length", "logprobs": {
       "tokens": ["bytes:\\xc3", "bytes:\\xa9", "ab"], "token_logprobs": [-0.5, -0.5, -0.5], "text_offset": [0, 1, 1],
-      "top_logprobs": [{"bytes:\\xc3": -0.5, "bytes:\\xa9": -9999.0}, {"bytes:\\xa9": -0.5, "bytes:\\xe2": -9999.0},
-                       {"ab": -0.5, "aa": -9999.0}]}}])");
-  ExpectJson(reply["usage"], R"({"prompt_tokens": 1, "completion_tokens": 3, "total_tokens": 4})");
+      "top_logprobs": [{"bytes:\\xc3": -0.5, "bytes:\\xa9": -9999}, {"bytes:\\xa9": -0.5, "bytes:\\xe2": -9999},
+                       {"ab": -0.5, "aa": -9999}]}}])");
+  ExpectJson(reply["usage"], R"({"prompt_tokens": 1, "completion_tokens": 3, "total_tokens": 4,
+      "prompt_tokens_details": {"cached_tokens": 0}})");
 }
 
 TEST(Api, AChatStreamHasARoleThenTextThenUsage) {
@@ -49,11 +50,11 @@ TEST(Api, AChatStreamHasARoleThenTextThenUsage) {
 
 TEST(Api, ChoicesComePromptByPromptWithSuccessiveSeeds) {
   const TestServer server;
-  const Json all = server.Complete(R"({"prompt": ["c", [1, 2]], "n": 2, "seed": -1, "model": "alias"})").json();
+  const Json all = server.Complete(R"({"prompt": ["c", [1, 2]], "n": 2, "seed": 6, "model": "alias"})").json();
   EXPECT_EQ(all["usage"]["prompt_tokens"], 3);
   EXPECT_EQ(all["usage"]["completion_tokens"], 4 * 16);
   EXPECT_EQ(all["choices"][3]["text"],
-            server.Complete(R"({"prompt": [1, 2], "seed": 0})").json()["choices"][0]["text"]);
+            server.Complete(R"({"prompt": [1, 2], "seed": 7})").json()["choices"][0]["text"]);
 }
 
 TEST(Api, TheTemplateGetsJoinedPartsAndKwargs) {
@@ -132,8 +133,14 @@ TEST(Api, NamesTheBadFieldOfACompletion) {
            {"stop_token_ids", "[-1]", "token id -1"},
            {"stream", "1", "true or false"},
            {"stream_options", "{}", "needs `stream`"},
-           {"echo", "true", "supports only false"},
-           {"guided_regex", R"("a+")", "does not support the field"},
+           {"best_of", "2", "supports only 1"},
+           {"tools", "[{}]", "supports only []"},
+           {"unheard_of", "1", "does not support the field"},
+           {"model", "1", "must be a string"},
+           {"no_repeat_ngram_size", "-1", "from 0 to 4096"},
+           {"vllm_xargs", "[]", "must be an object"},
+           {"vllm_xargs", R"({"ngram_size": 2, "no_repeat_ngram_size": 2})", "not both"},
+           {"repetition_detection", R"({"max_pattern_size": 2})", "from 2", "repetition_detection.min_count"},
        }) {
     SCOPED_TRACE(field.value);
     Json body = {{"prompt", "a"}};
@@ -144,6 +151,13 @@ TEST(Api, NamesTheBadFieldOfACompletion) {
   ExpectRefusal(server.Complete(R"({"prompt": ["a", "b"], "n": 1000})"), "prompt", "over 1024 choices");
 }
 
+TEST(Api, RefusesPromptLogprobsThatItCannotGive) {
+  const TestServer server;
+  ExpectRefusal(server.Complete(R"({"prompt": "a", "echo": true, "logprobs": 21})"), "logprobs", "from 0 to 20");
+  ExpectRefusal(server.Complete(R"({"prompt": "a", "prompt_logprobs": 1, "stream": true})"), "prompt_logprobs",
+                "needs `stream` to be false");
+}
+
 TEST(Api, NamesTheBadFieldOfAChat) {
   const TestServer server;
   for (const BadField& field : std::vector<BadField>{
@@ -151,7 +165,7 @@ TEST(Api, NamesTheBadFieldOfAChat) {
            {"messages", R"("a")", "must be an array"},
            {"messages", "[1]", "must be an object", "messages[0]"},
            {"messages", R"([{"role": "user", "content": ""}])", "messages: must have at least one token"},
-           {"messages", R"([{"role": "tool", "content": "a"}])", "not \"tool\"", "messages[0].role"},
+           {"messages", R"([{"role": "cat", "content": "a"}])", "not \"cat\"", "messages[0].role"},
            {"messages", R"([{"role": "user"}])", "a string or an array", "messages[0].content"},
            {"messages", R"([{"role": "user", "content": [{"type": "input_audio"}]}])", "text, image_url or video_url",
             "messages[0].content[0].type"},
@@ -159,13 +173,14 @@ TEST(Api, NamesTheBadFieldOfAChat) {
             "this model reads text alone", "messages[0].content[0].image_url"},
            {"mm_processor_kwargs", R"({"max_pixels": 1.5})", "max_pixels: must be an integer"},
            {"mm_processor_kwargs", R"({"do_resize": false})", "do_resize: this server does not support"},
-           {"messages", R"([{"role": "assistant", "tool_calls": [{}]}])", "not supported", "messages[0].tool_calls"},
+           {"messages", R"([{"role": "assistant", "audio": {"id": "1"}}])", "not supported", "messages[0].audio"},
+           {"messages", R"([{"role": "assistant", "reasoning": 1}])", "must be a string", "messages[0].reasoning"},
            {"max_completion_tokens", "64", "max_completion_tokens: this model's maximum context length"},
            {"top_logprobs", "2", "needs `logprobs`"},
            {"chat_template_kwargs", "[]", "must be an object"},
            {"chat_template_kwargs", R"({"messages": []})", "cannot set"},
-           {"tools", R"([{"type": "function"}])", "supports only []"},
-           {"response_format", R"({"type": "json_object"})", "supports only"},
+           {"documents", "{}", "must be an array"},
+           {"echo", "true", "supports only false"},
        }) {
     SCOPED_TRACE(field.value);
     Json body = Json::parse(R"({"messages": [{"role": "user", "content": "a"}]})");

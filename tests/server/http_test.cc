@@ -103,18 +103,34 @@ TEST(Http, ADeviceErrorEndsStreamsWithAnEventAndFailsHealth) {
   EXPECT_EQ(server.Complete(kShort).status, 503);
 }
 
+TEST(Http, HealthFailsWhileAStepHangs) {
+  ServerSettings settings;
+  settings.engine.hang_timeout = std::chrono::milliseconds(1);
+  TestServer server(settings);
+  EXPECT_EQ(server.Get("/health").status, 200);
+  server.device().Allow(0);
+  Client client(server.port());
+  client.Send(Client::Post("/v1/completions", kShort));
+  Response health;
+  while ((health = server.Get("/health")).status == 200) std::this_thread::yield();
+  EXPECT_THAT(health.body, HasSubstr("has not finished a step in 0.001 s"));
+  server.device().Allow();
+  EXPECT_EQ(client.Read().status, 200);
+  while (server.Get("/health").status != 200) std::this_thread::yield();
+}
+
 TEST(Http, ServingEndsWithTheDevicesError) {
   const auto http = HttpServer::Listen("127.0.0.1", 0).value();
   toy::Model model;
   model.device.broken = true;
   Client client(http->port());
   client.Send(Client::Post("/v1/completions", kShort));
-  EXPECT_THAT(Serve(*http, {{"toy"}, &model.prompter, &model.engine}, ""), FailsWith("the toy caught fire"));
+  EXPECT_THAT(Serve(*http, {{"toy"}, &model.prompter, &model.engine}, {}, {}), FailsWith("the toy caught fire"));
   EXPECT_EQ(client.Read().status, 503);
 }
 
-TEST(Http, TheKeyGuardsAllButHealth) {
-  const TestServer server({.api_key = "secret"});
+TEST(Http, TheKeyGuardsTheApi) {
+  const TestServer server({.server = {.api_key = "secret"}});
   EXPECT_EQ(server.Get("/health").status, 200);
   EXPECT_EQ(server.Get("/v1/models", "Authorization: bearer secret\r\n").status, 200);
   for (const char* wrong : {"Bearer secre", "Bearer secrets", "Bearer", "secret"}) {

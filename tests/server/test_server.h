@@ -106,7 +106,7 @@ struct ServerSettings {
   EngineOptions engine = toy::Options();
   fb::ProgramT program = toy::Describe();
   HttpLimits limits;
-  std::string api_key;
+  ServerOptions server;
 };
 
 // Serves the toy model on a free port.
@@ -114,7 +114,8 @@ class TestServer {
  public:
   explicit TestServer(const ServerSettings& settings = {})
       : http_(HttpServer::Listen("127.0.0.1", 0, settings.limits).value()), model_(settings.engine, settings.program) {
-    http_->Start(ApiHandler({{"toy", "alias"}, &model_.prompter, &model_.engine}, settings.api_key));
+    const ApiOptions options = {.served_model_names = {"toy", "alias"}};
+    http_->Start(ApiHandler(MakeServedModel(model_.prompter, model_.engine, options).value(), {}, settings.server));
   }
   TestServer(const TestServer&) = delete;
   TestServer& operator=(const TestServer&) = delete;

@@ -1,1 +1,1 @@
-vlmc_test(vision_prompt_test vlmc_vision)
+vlmc_test(vision_prompt_test vlmc_vision vlmc_engine)

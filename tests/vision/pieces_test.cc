@@ -104,6 +104,16 @@ TEST(PiecesTest, SmallImagesShareAJobAndALargeOneHasItsOwn) {
   EXPECT_GT(prompt.visual.pieces[1].patches, Preprocessor::kPiecePatches);
 }
 
+TEST(PiecesTest, ImagesThatAreNotSmallShareNoJob) {
+  const Model model(Settings("qwen2"));
+  const auto jobs = [&](int columns) {
+    const Visual image = model.Still({columns * 28, 16 * 28});
+    return model.Expand("<|image_pad|><|image_pad|>", {image, image}).value().visual.pieces.size();
+  };
+  EXPECT_EQ(jobs(15), 1);
+  EXPECT_EQ(jobs(16), 2);
+}
+
 TEST(PiecesTest, AJobGetsOnlyThePortsThatItsTowerHas) {
   const auto ports_of = [](std::string_view family) {
     const Model model(Settings(family));

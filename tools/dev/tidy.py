@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-# clang-tidy cannot read a header that another version of clang precompiled.
-PRECOMPILED_HEADER = re.compile(r" -Winvalid-pch| -Xclang -include(-pch)? -Xclang \S*cmake_pch\S*")
+# clang-tidy cannot read a header that GCC precompiled.
+PRECOMPILED_HEADER = re.compile(r" -Winvalid-pch| -fpch-preprocess| -include \S*cmake_pch\S*")
 
 
 @dataclass(frozen=True)

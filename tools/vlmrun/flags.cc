@@ -1,6 +1,7 @@
 #include "tools/vlmrun/flags.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <utility>
 
@@ -16,6 +17,7 @@ namespace vlmc {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr double kMaxSeconds = 1e6;
 
 CLI::Validator AtLeast(int least) { return CLI::Range(least, std::numeric_limits<int>::max()).description(""); }
 
@@ -62,12 +64,12 @@ void AddMediaFlags(CLI::App& app, Flags& flags) {
   add_file("--video", Media::Kind::kVideoFile, "The same for a video, which needs FFmpeg");
   app.add_option_function<std::string>(
          "--mm-processor-kwargs",
-         [&flags](const std::string& text) { flags.visual_options = ParseProcessorKwargs(text); },
+         [&flags](const std::string& text) { flags.api.visual_options = ParseProcessorKwargs(text); },
          "Defaults for min_pixels, max_pixels, total_pixels, fps and max_frames")
       ->type_name("JSON");
-  app.add_option("--allowed-media-domains", flags.media_policy.allowed_domains,
+  app.add_option("--allowed-media-domains", flags.api.media_policy.allowed_domains,
                  "Fetch URLs from these hosts alone, even private ones (default: any public host)");
-  app.add_option("--allowed-local-media-path", flags.media_policy.allowed_local_path,
+  app.add_option("--allowed-local-media-path", flags.api.media_policy.allowed_local_path,
                  "Folder that file: URLs may point into (default: none)");
 }
 
@@ -87,6 +89,39 @@ void AddLoadFlags(CLI::App& app, LoadOptions& load) {
       ->check(CLI::Range(0, kMaxThreads).description(""));
   app.add_flag("--async-scheduling,!--no-async-scheduling", load.run_ahead,
                "Submit the next step while this one runs (default: on a GPU)");
+  app.add_option("--max-num-batched-tokens", load.max_batched_tokens, "Most tokens in a step (default: the plan's)")
+      ->check(AtLeast(1));
+  app.add_flag("--enable-prefix-caching,!--no-enable-prefix-caching", load.prefix_caching,
+               "Reuse the work on prompts and images that were seen before (default: on)");
+  app.add_option("--prefill-budget-ms", load.prefill_budget_ms,
+                 "Time that prompts and images may add to a step of running streams (default: 32; 500 on the CPU)")
+      ->check(Between(0, kMaxSeconds));
+}
+
+void AddReplyFlags(CLI::App& app, ApiOptions& api) {
+  app.option_defaults()->group("Prompts and replies");
+  app.add_option("--chat-template", api.chat_template, "A template, or its file (default: the plan's)");
+  app.add_option("--default-chat-template-kwargs", api.default_chat_template_kwargs, "Variables of the template")
+      ->type_name("JSON");
+  app.add_option("--generation-config", api.generation_config,
+                 "Sampling defaults: auto for the plan's, vllm for none, or a file or its folder")
+      ->capture_default_str();
+  app.add_option("--override-generation-config", api.override_generation_config, "Defaults on top of those")
+      ->type_name("JSON");
+  app.add_option("--max-output-tokens", api.max_output_tokens, "Cap on every reply")->check(AtLeast(1));
+  app.add_option("--limit-mm-per-prompt", api.limit_mm_per_prompt, R"(Such as {"image": 4, "video": 0})")
+      ->type_name("JSON");
+  app.add_option("--tool-call-parser", api.tool_call_parser, "The format of tool calls (default: the template's)");
+  app.add_option("--reasoning-parser", api.reasoning_parser, "The format of reasoning (default: the template's)");
+}
+
+// vLLM's commands often have these, which ask for what is always so here. The empty group hides them.
+void AddRedundantFlags(CLI::App& app) {
+  app.option_defaults()->group("");
+  for (const char* name : {"--enable-auto-tool-choice", "--enable-chunked-prefill", "--enable-prompt-tokens-details",
+                           "--enable-request-id-headers"}) {
+    app.add_flag(name);
+  }
 }
 
 void AddServingFlags(CLI::App& app, Flags& flags) {
@@ -94,21 +129,45 @@ void AddServingFlags(CLI::App& app, Flags& flags) {
   app.add_option("--host", flags.host, "Address to listen on")->capture_default_str();
   app.add_option("--port", flags.port, "Port to listen on; 0 takes any free one")->capture_default_str();
   // `--api-key "$KEY"` with the variable unset must not open the server to all.
-  app.add_option("--api-key", flags.api_key, "Bearer token that requests must carry")
-      ->envname("VLMRUN_API_KEY")
+  const char* vllm_key = std::getenv("VLLM_API_KEY");
+  app.add_option("--api-key", flags.server.api_key, "Bearer token that requests must carry")
+      ->envname(vllm_key != nullptr && std::getenv("VLMRUN_API_KEY") == nullptr ? "VLLM_API_KEY" : "VLMRUN_API_KEY")
       ->check([](const std::string& key) { return std::string(key.empty() ? "must not be empty" : ""); });
-  app.add_option("--served-model-name", flags.served_model_names,
+  app.add_option("--allowed-origins", flags.server.allowed_origins,
+                 "Origins whose pages may call the API, or * (default: none)");
+  app.add_option("--max-queued-requests", flags.load.max_unfinished, "Most sequences that run or wait")
+      ->check(AtLeast(1))
+      ->capture_default_str();
+  app.add_option("--hang-timeout", flags.load.hang_timeout_seconds,
+                 "Seconds of one step after which /health fails (default: 60; 3600 on the CPU)")
+      ->check(Between(0, kMaxSeconds));
+  app.add_option_function<double>(
+         "--shutdown-timeout",
+         [&flags](double seconds) { flags.server.shutdown_timeout = std::chrono::duration<double>(seconds); },
+         "Seconds that requests have to finish after SIGTERM (default: 600)")
+      ->check(Between(0, kMaxSeconds));
+  app.add_option("--served-model-name", flags.api.served_model_names,
                  "Names of the model in the API (default: the plan's)");
 }
 
 void AddOtherModes(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Instead of serving");
   CLI::Option* bench = app.add_flag("--bench", flags.bench, "Time prefill and decode on random tokens");
+  const auto add_batch_file = [&](const char* name, std::filesystem::path BatchFiles::* file, const char* description) {
+    const auto set = [&batch = flags.batch, file](const std::string& path) {
+      (batch ? *batch : batch.emplace()).*file = path;
+    };
+    return app.add_option_function<std::string>(name, set, description)->type_name("FILE");
+  };
+  CLI::Option* batch = add_batch_file("--batch", &BatchFiles::input, "Answer a file of OpenAI batch lines");
+  batch->needs(add_batch_file("-o,--output", &BatchFiles::output, "Where --batch writes, or resumes")->needs(batch));
   const std::vector<CLI::Option*> modes = {
       AddText(app, "--prompt", flags.prompt, "Answer this text"),
       AddText(app, "--prompt-file", flags.prompt_file, "Answer the text in this file"),
       app.add_flag("--chat", flags.chat, "Talk, one line a turn"),
-      app.add_flag("--check", flags.check, "Verify the plan and that this host can run it"), bench};
+      app.add_flag("--check", flags.check, "Verify the plan and that this host can run it"),
+      bench,
+      batch};
   for (size_t first = 0; first < modes.size(); ++first) {
     for (size_t second = 0; second < first; ++second) modes[first]->excludes(modes[second]);
   }
@@ -157,7 +216,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   AddServingFlags(app, flags);
   AddLoadFlags(app, flags.load);
   AddMediaFlags(app, flags);
+  AddReplyFlags(app, flags.api);
   AddOtherModes(app, flags);
+  AddRedundantFlags(app);
   try {
     app.parse(Arguments(app, argc, argv));
     if (!flags.prompt && !flags.prompt_file && !flags.chat) {

@@ -6,8 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/batch/batch_job.h"
 #include "runtime/engine/loaded_model.h"
-#include "runtime/sources/media_source.h"
+#include "runtime/server/api.h"
 #include "tools/vlmrun/bench.h"
 #include "tools/vlmrun/terminal.h"
 
@@ -18,6 +19,7 @@ inline constexpr char kProgram[] = "vlmrun";
 struct Flags {
   std::string plan;
   LoadOptions load;
+  ApiOptions api;
 
   // At most one of these. Without any, vlmrun serves.
   std::optional<std::string> prompt;
@@ -25,17 +27,16 @@ struct Flags {
   bool chat = false;
   bool check = false;
   bool bench = false;
+  std::optional<BatchFiles> batch;
 
   std::vector<MediaFile> media;  // In the order given.
-  VisualOptions visual_options;
+
   ReplyOptions reply;
   BenchOptions bench_options;
 
   std::string host = "127.0.0.1";
   uint16_t port = 8000;
-  std::string api_key;
-  std::vector<std::string> served_model_names;
-  MediaPolicy media_policy;
+  ServerOptions server;
 };
 
 // Returns the exit code instead if there is nothing more to do: after --help, --version or bad usage.

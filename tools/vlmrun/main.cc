@@ -1,6 +1,9 @@
+#include <sys/resource.h>
+
 #include <chrono>
 #include <cstdio>
 #include <exception>
+#include <limits>
 
 #include "runtime/server/api.h"
 #include "support/status.h"
@@ -19,41 +22,58 @@ absl::Status Check(const LoadedModel& model) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LoadedModel> Load(const Flags& flags) {
-  ASSIGN_OR_RETURN(LoadedModel model, LoadModel(flags.plan, flags.load));
-  RETURN_IF_ERROR(InContext("--mm-processor-kwargs", model.prompter.CheckOptions(flags.visual_options)));
-  return model;
+// Each connection is a file, and the usual soft limit is 1024.
+void RaiseFileLimit() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
 }
 
 absl::Status LoadAndServe(const Flags& flags) {
-  RETURN_IF_ERROR(CheckMediaPolicy(flags.media_policy));
+  RaiseFileLimit();
   // A busy port should fail before the slow part.
   ASSIGN_OR_RETURN(const std::unique_ptr<HttpServer> server, HttpServer::Listen(flags.host, flags.port));
-  ASSIGN_OR_RETURN(const LoadedModel model, Load(flags));
-  ServedModel served = {.names = flags.served_model_names,
-                        .prompter = &model.prompter,
-                        .engine = model.engine.get(),
-                        .media_policy = flags.media_policy,
-                        .visual_options = flags.visual_options};
-  if (served.names.empty()) served.names = {model.plan->program().text()->name()->str()};
-  return Serve(*server, served, flags.api_key);
+  ASSIGN_OR_RETURN(LoadedModel model, LoadModel(flags.plan, flags.load));
+  ASSIGN_OR_RETURN(const ServedModel served, MakeServedModel(model, flags.api));
+  return Serve(*server, served, model.plan->header(), flags.server);
 }
 
-absl::Status Run(Flags flags) {
-  if (!flags.prompt && !flags.prompt_file && !flags.chat && !flags.bench && !flags.check) return LoadAndServe(flags);
+absl::Status LoadAndRunBatch(const Flags& flags, const BatchFiles& files) {
+  RETURN_IF_ERROR(CheckBatchFiles(files));
+  ASSIGN_OR_RETURN(LoadedModel model, LoadModel(flags.plan, flags.load));
+  ASSIGN_OR_RETURN(const ServedModel served, MakeServedModel(model, flags.api));
+  return RunBatch(files, served);
+}
+
+absl::Status RunInTerminal(Flags flags) {
   const auto started = std::chrono::steady_clock::now();
   if (flags.prompt_file) {
     ASSIGN_OR_RETURN(flags.prompt, ReadPrompt(*flags.prompt_file));
   }
-  ASSIGN_OR_RETURN(const std::vector<Media> media, ReadMedia(flags.media, flags.visual_options));
+  const VisualOptions& sizes = flags.api.visual_options;
+  ASSIGN_OR_RETURN(const std::vector<Media> media, ReadMedia(flags.media, sizes));
   // The KV cache need not hold more sequences than will run.
   flags.load.max_sequences = flags.bench_options.batch_size;
-  ASSIGN_OR_RETURN(const LoadedModel model, Load(flags));
+  if (flags.bench) {
+    flags.load.prefix_caching = false;
+    // It reckons how many steps the prompts take from their tokens alone.
+    flags.load.prefill_budget_ms = std::numeric_limits<double>::infinity();
+  }
+  ASSIGN_OR_RETURN(LoadedModel model, LoadModel(flags.plan, flags.load));
+  ASSIGN_OR_RETURN(const ServedModel served, MakeServedModel(model, flags.api));
+  flags.reply.cap = served.max_output_tokens;
   if (flags.prompt) return AnswerPrompt(model, *flags.prompt, media, flags.reply);
   if (flags.chat) return Chat(model, media, flags.reply);
-  if (flags.bench_options.image_size.pixels() > 0) return BenchTower(model, flags.bench_options, flags.visual_options);
+  if (flags.bench_options.image_size.pixels() > 0) return BenchTower(model, flags.bench_options, sizes);
   if (flags.bench) return Bench(model, flags.bench_options, started);
   return Check(model);
+}
+
+absl::Status Run(const Flags& flags) {
+  if (flags.prompt || flags.prompt_file || flags.chat || flags.bench || flags.check) return RunInTerminal(flags);
+  RETURN_IF_ERROR(CheckMediaPolicy(flags.api.media_policy));
+  return flags.batch ? LoadAndRunBatch(flags, *flags.batch) : LoadAndServe(flags);
 }
 
 }  // namespace

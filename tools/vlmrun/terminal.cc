@@ -22,7 +22,9 @@ std::string AsTyped(std::string_view text) {
 
 // Prints the reply as it comes, and returns it.
 absl::StatusOr<std::string> StreamReply(const LoadedModel& model, Request request, const ReplyOptions& options) {
-  request.max_tokens = options.max_tokens;
+  const int room = model.engine->options().memory.context - static_cast<int>(request.prompt.size());
+  const int wanted = options.max_tokens.value_or(room);
+  request.max_tokens = std::min(wanted, options.cap.value_or(wanted));
   request.sampling = model.prompter.sampling_defaults();
   request.sampling.temperature = options.temperature.value_or(request.sampling.temperature);
   request.sampling.seed = options.seed;

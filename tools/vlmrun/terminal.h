@@ -13,6 +13,7 @@ namespace vlmc {
 
 struct ReplyOptions {
   std::optional<int> max_tokens;
+  std::optional<int> cap;  // Unlike `max_tokens`, it may be more than fits.
   std::optional<float> temperature;
   std::optional<uint64_t> seed;
 };

@@ -51,8 +51,7 @@ absl::StatusOr<double> TimeJobs(const LoadedModel& model, std::span<const Visual
     RETURN_IF_ERROR(runner.WaitForSamples().status());
     return Milliseconds(Clock::now() - start);
   };
-  // Each place in the device's queue has buffers of its own to warm up.
-  for (int place = 0; place < Device::kMaxJobsInFlight; ++place) RETURN_IF_ERROR(run().status());
+  RETURN_IF_ERROR(run().status());  // Warms up.
   std::vector<double> times;
   const Clock::time_point end = Clock::now() + kEnoughTime;
   while (times.size() < kLeastRuns || (times.size() < kMostRuns && Clock::now() < end)) {

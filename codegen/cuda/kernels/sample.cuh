@@ -40,14 +40,14 @@ class Sampler {
 
  public:
   static void Run(const float* logits, const ports::SamplingRow* settings, const ports::Adjustment* adjustments,
-                  ports::Sample* samples, const int* row_count) {
+                  const u32* masks, ports::Sample* samples, const int* row_count) {
     LetNextStepStart();
     const int row = Block() / kBlocks;
     if (row >= *row_count) return;
     Sampler sampler(settings[row]);
     SyncCluster<kBlocks>();  // All blocks have started, so they can be written to.
     WaitForEarlierSteps();
-    sampler.Sample(logits + static_cast<i64>(row) * Config::kVocabulary, adjustments, samples[row]);
+    sampler.Sample(logits + static_cast<i64>(row) * Config::kVocabulary, adjustments, masks, samples[row]);
   }
 
  private:
@@ -110,7 +110,7 @@ class Sampler {
     }
   }
 
-  void Sample(const float* logits, const ports::Adjustment* adjustments, ports::Sample& sample) {
+  void Sample(const float* logits, const ports::Adjustment* adjustments, const u32* masks, ports::Sample& sample) {
     const bool writes = first_ == 0 && threadIdx.x == 0;
     Load(logits);
     Tally best = Reduce(KeepLargest);
@@ -136,10 +136,9 @@ class Sampler {
         }
       }
     }
-    if (settings_.adjustment_count > 0) {
-      Adjust(adjustments + settings_.first_adjustment);
-      best = Reduce(KeepLargest);
-    }
+    if (settings_.adjustment_count > 0) Adjust(adjustments + settings_.first_adjustment);
+    if (settings_.mask > 0) Mask(masks + (settings_.mask - 1) * ports::MaskWords(Config::kVocabulary));
+    if (settings_.adjustment_count > 0 || settings_.mask > 0) best = Reduce(KeepLargest);
     if (settings_.temperature > 0 && fabsf(best.logit) != Infinity()) best = Draw(best.logit);
     if (writes) {
       sample.token = best.token == kNone ? ports::kNoToken : best.token;
@@ -153,6 +152,15 @@ class Sampler {
       if (adjustment.token < first_ || adjustment.token >= first_ + count_) continue;
       float& logit = shared_.logits[adjustment.token - first_];
       logit = (logit > 0 ? logit / adjustment.penalty : logit * adjustment.penalty) + adjustment.bias;
+    }
+    __syncthreads();
+  }
+
+  void Mask(const u32* allowed) {
+#pragma unroll 8
+    for (int index = static_cast<int>(threadIdx.x); index < count_; index += Config::kThreads) {
+      const int token = first_ + index;
+      if ((allowed[token / 32] >> (token % 32) & 1) == 0) shared_.logits[index] = -Infinity();
     }
     __syncthreads();
   }

@@ -1,0 +1,1 @@
+vlmc_test(image_test vlmc_image)

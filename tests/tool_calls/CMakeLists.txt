@@ -1,0 +1,1 @@
+vlmc_test(tool_calls_test vlmc_tool_calls)
