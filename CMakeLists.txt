@@ -5,6 +5,7 @@ project(vlmc VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/precompiled.cmake)
 include(cmake/targets.cmake)
 enable_testing()
 

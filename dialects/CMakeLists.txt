@@ -25,7 +25,6 @@ generate(vlm attributes.cc.inc -gen-attrdef-defs)
 
 vlmc_library(vlmc_dialects MLIRIR MLIRFuncDialect MLIRSideEffectInterfaces)
 target_sources(vlmc_dialects PRIVATE ${generated})
-vlmc_precompile_mlir(vlmc_dialects)
 
 # Writes dialects/vlm_reference.md and dialects/plan_reference.md in the build folder.
 set(generated)

@@ -1,2 +1,1 @@
 vlmc_library(vlmc_passes vlmc_dialects MLIRPass)
-vlmc_precompile_mlir(vlmc_passes)

@@ -11,4 +11,3 @@ add_custom_command(
 
 vlmc_library(vlmc_cuda_codegen vlmc_codegen cuda_headers OpenSSL::Crypto ${CMAKE_DL_LIBS})
 target_sources(vlmc_cuda_codegen PRIVATE ${embedded})
-vlmc_precompile_mlir(vlmc_cuda_codegen)

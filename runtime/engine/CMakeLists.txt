@@ -7,3 +7,5 @@ target_link_libraries(vlmc_engine PUBLIC vlmc_plan vlmc_tokenizer vlmc_jinja vlm
 # What names the real devices. The engine itself works with any.
 add_library(vlmc_loader STATIC loaded_model.cc open_device.cc)
 target_link_libraries(vlmc_loader PUBLIC vlmc_engine PRIVATE vlmc_cpu_device vlmc_cuda_device)
+vlmc_precompile(vlmc_engine)
+vlmc_precompile(vlmc_loader)

@@ -68,7 +68,8 @@ class GrammarCompiler::State {
   absl::StatusOr<SizedGrammar> Build(const GrammarSpec& spec) {
     std::call_once(indexed_, [&] { index_.emplace(tokenizer_, vocab_size_, stop_tokens_); });
     SizedGrammar built;
-    RETURN_IF_ERROR(RunWithinLimits(max_seconds_, [&]() -> absl::Status {
+    double seconds = max_seconds_;
+    RETURN_IF_ERROR(RunWithinLimits(seconds, [&]() -> absl::Status {
       ASSIGN_OR_RETURN(const GrammarSource source, ReadGrammar(spec, tokenizer_));
       ASSIGN_OR_RETURN(built, index_->Compile(source));
       return absl::OkStatus();

@@ -15,7 +15,9 @@ namespace vlmc {
 namespace {
 
 // The engine waits for masks, and an ambiguous grammar can make each one slower than the last.
-constexpr double kMaxSecondsPerToken = 0.25;
+// So a sequence earns time with each use of its matcher, and can save up only so much.
+constexpr double kSecondsPerUse = 0.01;
+constexpr double kMaxSavedSeconds = 0.25;
 // XGrammar gives a third of this to the masks of rules that grammars have in common.
 constexpr int64_t kXGrammarCacheBytes = 3 * (int64_t{64} << 20);
 
@@ -79,7 +81,8 @@ class TokenConstraint : public Constraint {
   // Once the matcher has been interrupted, it allows nothing.
   bool Use(absl::FunctionRef<void()> work) {
     if (!status_.ok() || finished()) return false;
-    status_ = RunWithinLimits(kMaxSecondsPerToken, [&] {
+    saved_seconds_ = std::min(saved_seconds_ + kSecondsPerUse, kMaxSavedSeconds);
+    status_ = RunWithinLimits(saved_seconds_, [&] {
       if (!matcher_) matcher_.emplace(grammar_->compiled());
       work();
       return absl::OkStatus();
@@ -90,6 +93,7 @@ class TokenConstraint : public Constraint {
   std::shared_ptr<const TokenGrammar> grammar_;
   std::optional<xgrammar::GrammarMatcher> matcher_;
   absl::Status status_;
+  double saved_seconds_ = kMaxSavedSeconds;
 };
 
 std::unique_ptr<Constraint> TokenGrammar::Start() const {

@@ -41,9 +41,8 @@ void CheckClock(Budget& budget) {
   const double now = static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) * 1e-9;
   budget.steps_to_clock = kStepsBetweenClocks;
   if (!budget.deadline) budget.deadline = now + budget.cpu_seconds;
-  if (now > *budget.deadline) {
-    throw std::runtime_error(absl::StrCat("takes more than ", budget.cpu_seconds, " s of work; simplify it"));
-  }
+  budget.cpu_seconds = *budget.deadline - now;
+  if (budget.cpu_seconds < 0) throw std::runtime_error("takes too much work; simplify it");
 }
 
 // XGrammar quotes its own source and, at any length, the input.
@@ -57,7 +56,7 @@ absl::Status Refusal(std::string_view message) {
 
 }  // namespace
 
-absl::Status RunWithinLimits(double cpu_seconds, absl::FunctionRef<absl::Status()> work) {
+absl::Status RunWithinLimits(double& cpu_seconds, absl::FunctionRef<absl::Status()> work) {
   Budget budget = {.cpu_seconds = cpu_seconds, .stack_top = StackPosition()};
   Budget* const outer = std::exchange(thread_budget, &budget);
   absl::Status status;
@@ -67,6 +66,7 @@ absl::Status RunWithinLimits(double cpu_seconds, absl::FunctionRef<absl::Status(
     status = Refusal(error.what());
   }
   thread_budget = outer;
+  cpu_seconds = budget.cpu_seconds;
   return budget.warning.empty() ? status : InContext("cannot be enforced", Refusal(budget.warning));
 }
 

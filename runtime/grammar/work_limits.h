@@ -17,6 +17,7 @@ namespace vlmc {
 
 // Runs `work`, which may call XGrammar, for about `cpu_seconds` at most and with bounded memory and stack. Exceptions
 // become errors. So do XGrammar's warnings, which say that it has ignored a part of a grammar.
-absl::Status RunWithinLimits(double cpu_seconds, absl::FunctionRef<absl::Status()> work);
+// What it takes comes off `cpu_seconds`, unless that is too little to be worth reading a clock.
+absl::Status RunWithinLimits(double& cpu_seconds, absl::FunctionRef<absl::Status()> work);
 
 }  // namespace vlmc

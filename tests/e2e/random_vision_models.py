@@ -53,7 +53,7 @@ class VisionRecipe:
         ids = {key: tokenizer.token_to_id(marker) for key, marker in markers.items()}
         return transformers.AutoConfig.for_model(
             self.text.model_type,
-            text_config=text_settings(self.text) | {"bos_token_id": 0, "eos_token_id": 1},
+            text_config={"bos_token_id": 0, "eos_token_id": 1} | text_settings(self.text),
             vision_config=dict(self.vision),
             **(ids | ({"pad_token_id": 2} if self.tiled else {}) | self.config),
         )

@@ -51,6 +51,11 @@ def cached(reply):
     return reply.usage.prompt_tokens_details.cached_tokens
 
 
+def whole_pages(reply):
+    """The last token is always computed, for its logits."""
+    return (reply.usage.prompt_tokens - 1) // PAGE * PAGE
+
+
 def assert_same(replies, expected):
     for reply, other in zip(replies, expected, strict=True):
         assert reply.choices[0].token_ids == other.choices[0].token_ids
@@ -109,8 +114,7 @@ def test_after_a_cache_hit(api, alone):
     assert [cached(reply) for reply in first] == [0, 0, 0, 3 * PAGE, 0, PAGE, 0, 0]
     again = crowd(api)
     assert_same(again, alone)
-    # The last token is always computed, for its logits.
-    assert [cached(reply) for reply in again] == [(reply.usage.prompt_tokens - 1) // PAGE * PAGE for reply in again]
+    assert list(map(cached, again)) == list(map(whole_pages, again))
 
 
 def test_a_reply_is_cached_for_the_next_turn(api, uncached):
@@ -136,7 +140,7 @@ def test_another_image_size_or_salt_never_hits(api, uncached):
     expected = [ask(uncached, request) for request in others]
     for hits in (False, True):
         replies = [ask(api, request) for request in others]
-        assert [cached(reply) for reply in replies] == [hits * 2 * PAGE] * len(others)
+        assert [cached(reply) for reply in replies] == [hits * whole_pages(reply) for reply in replies]
         assert_same(replies, expected)
 
 

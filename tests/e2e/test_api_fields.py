@@ -161,7 +161,7 @@ def test_the_stop_can_stay_in_the_text(api):
         ({"no_repeat_ngram_size": 3}, "aaabaacaa"),
         ({"vllm_xargs": {"no_repeat_ngram_size": 3, "debug": False}}, "aaabaacaa"),
         ({"vllm_xargs": {"ngram_size": 3, "window_size": 4}}, "aaabaaaba"),
-        ({"vllm_xargs": {"ngram_size": 3, "whitelist_token_ids": [B]}}, "aaabaabaa"),
+        ({"vllm_xargs": {"ngram_size": 3, "whitelist_token_ids": [B]}}, "aaabaabba"),
     ],
     ids=str,
 )
@@ -313,7 +313,7 @@ def test_inputs_at_the_limits(configured, api):
 
 def test_tool_calls_streamed_and_not(configured):
     fields = {"tools": [WEATHER], "tool_choice": "required", "parallel_tool_calls": False}
-    fields |= {"logit_bias": dict.fromkeys(TOKENIZER.encode(" \n\t\r").ids, -100)}
+    fields |= {"logit_bias": dict.fromkeys(TOKENIZER.encode(" \n\t\rh").ids, -100)}  # Nor <think>.
     [choice] = configured.chat("Oslo?", **fields).choices
     [call] = choice.message.tool_calls
     assert (choice.finish_reason, choice.message.content, call.function.name) == ("tool_calls", None, "weather")

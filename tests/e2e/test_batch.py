@@ -13,7 +13,7 @@ CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 BODIES = {
     "chat": {"messages": [user("Hi")], "max_tokens": 20},
     "image": {"messages": [user(image_part(noise(112, 84)), "What is it?")], "max_tokens": 20},
-    "seeded é": {"prompt": "Once", "temperature": 1, "seed": 3, "n": 2},
+    "seeded é": {"prompt": "Once", "temperature": 1, "seed": 3, "n": 2, "logit_bias": {POISON: -100}},
     "regex": {"prompt": "Code: ", "guided_regex": "[a-f]{3}-[0-9]{2}"},
 }
 

@@ -47,6 +47,7 @@ def test_measures_images_and_video_stage_by_stage(bin_dir, tmp_path):
             "decode",
             "resize",
             "patches",
+            "queue",
             "tower",
             "prefill",
         ]

@@ -28,7 +28,7 @@ def wait_until_idle(api):
 
 def test_metrics_have_the_names_and_labels_of_vllm(tiny):
     with tiny.serve() as api:
-        question = [image_part(noise(280, 280)), "What is it?"]
+        question = [image_part(noise(252, 280)), "What?"]  # The last whole page ends within the image.
         replies = [api.chat(*question, max_tokens=5, ignore_eos=True) for _ in range(2)]
         stopped = api.complete([5], stop_token_ids=[7], logit_bias={7: 100})
         assert stopped.choices[0].finish_reason == "stop"

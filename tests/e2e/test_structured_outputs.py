@@ -11,6 +11,7 @@ import jsonschema
 import openai
 import pydantic
 import pytest
+from tiny_api_model import POISON
 from tiny_api_model import tiny as tiny
 
 # The bias towards closing marks keeps replies short.
@@ -105,7 +106,11 @@ def test_structured_outputs_and_the_guided_fields(replies, member, value, patter
 
 
 def test_a_constraint_changes_nothing_else_in_its_batch_and_streams_the_same(api):
-    requests = [{"guided_regex": "[a-zé水]{60}", "seed": 1}, {"seed": 2}, {"guided_regex": "[0-9]{40}", "seed": 3}]
+    requests = [
+        {"guided_regex": "[a-zé水]{60}", "seed": 1},
+        {"seed": 2, "logit_bias": {POISON: -100}},
+        {"guided_regex": "[0-9]{40}", "seed": 3},
+    ]
 
     def text(fields):
         return api.complete(temperature=1, max_tokens=200, **fields).choices[0].text

@@ -321,7 +321,7 @@ def test_pixels_are_counted_before_anything_is_decoded(chat):
 
 
 def test_the_log_has_the_time_of_each_stage(server, chat):
-    reply = chat(image_part(WIDE), cache_salt="so that the tower runs")
+    reply = chat(image_part(WIDE), kwargs={"max_pixels": 12 * 28 * 28})  # A new size, so that the tower runs.
     request_id = reply.id.removeprefix("chatcmpl-")
     line = server.log_line(request_id)
     stages = ["parse", "fetch", "template", "decode", "resize", "patches", "queue", "tower", "prefill", "generate"]

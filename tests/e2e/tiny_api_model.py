@@ -20,12 +20,12 @@ from serving import serve
 
 CONTEXT = 512
 PAGE = 64
-END = 1  # The model's stop token.
+END = 301  # The model's stop token.
 SPARE = 300  # An id that has a logit and no text.
 POISON = 399  # Its embedding is NaN.
 ROPE = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 6, 6]}
 RECIPE = VisionRecipe(
-    Recipe("qwen2_5_vl", 64, 2, 1, 128, vocab=400, config={"rope_parameters": ROPE}),
+    Recipe("qwen2_5_vl", 64, 2, 1, 128, vocab=400, config={"rope_parameters": ROPE, "eos_token_id": END}),
     vision={"depth": 2, "hidden_size": 64, "num_heads": 2, "intermediate_size": 64, "out_hidden_size": 64}
     | {"fullatt_block_indexes": [1]},
     processor={"size": {"shortest_edge": 56 * 56, "longest_edge": 200 * 28 * 28}},

@@ -119,10 +119,10 @@ TEST(Compiler, SharesAGrammarAmongThreadsAndNamesEachOnesField) {
 }
 
 TEST(Limits, LargeGrammarsAreRefused) {
-  const TestModel hasty({}, /*special=*/false, /*max_seconds=*/0.1);
+  const TestModel hasty({}, /*special=*/false, /*max_seconds=*/0);
   EXPECT_THAT(hasty.Refusal({kRegex, Repeated("a", kMaxGrammarBytes + 1)}), HasSubstr("is over 1048576 bytes"));
-  EXPECT_THAT(hasty.Refusal({kRegex, Repeated(".{99}", 9999)}), HasSubstr("takes more than 0.1 s"));
-  EXPECT_THAT(hasty.Refusal({kEbnf, "root ::= " + Repeated("[^a]{1,99} ", 9999)}), HasSubstr("takes more than 0.1 s"));
+  EXPECT_THAT(hasty.Refusal({kRegex, Repeated(".{99}", 9999)}), HasSubstr("takes too much work"));
+  EXPECT_THAT(hasty.Refusal({kEbnf, "root ::= " + Repeated("[^a]{1,99} ", 9999)}), HasSubstr("takes too much work"));
   EXPECT_THAT(model.Refusal({kEbnf, R"(root ::= Regex("a"))"}), HasSubstr("Regex"));
   EXPECT_TRUE(hasty.Allows({kRegex, "a"}, "a"));
 }

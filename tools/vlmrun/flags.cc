@@ -134,7 +134,9 @@ void AddServingFlags(CLI::App& app, Flags& flags) {
       ->envname(vllm_key != nullptr && std::getenv("VLMRUN_API_KEY") == nullptr ? "VLLM_API_KEY" : "VLMRUN_API_KEY")
       ->check([](const std::string& key) { return std::string(key.empty() ? "must not be empty" : ""); });
   app.add_option("--allowed-origins", flags.server.allowed_origins,
-                 "Origins whose pages may call the API, or * (default: none)");
+                 "Origins whose pages may call the API, or * (default: none)")
+      // CLI11 splits vLLM's form, a JSON list, but leaves its quotes.
+      ->transform([](const std::string& origin) { return absl::StrReplaceAll(origin, {{"\"", ""}, {" ", ""}}); });
   app.add_option("--max-queued-requests", flags.load.max_unfinished, "Most sequences that run or wait")
       ->check(AtLeast(1))
       ->capture_default_str();

@@ -1,5 +1,6 @@
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <exception>
@@ -54,7 +55,8 @@ absl::Status RunInTerminal(Flags flags) {
   const VisualOptions& sizes = flags.api.visual_options;
   ASSIGN_OR_RETURN(const std::vector<Media> media, ReadMedia(flags.media, sizes));
   // The KV cache need not hold more sequences than will run.
-  flags.load.max_sequences = flags.bench_options.batch_size;
+  const int batch_size = flags.bench_options.batch_size;
+  flags.load.max_sequences = std::min(batch_size, flags.load.max_sequences.value_or(batch_size));
   if (flags.bench) {
     flags.load.prefix_caching = false;
     // It reckons how many steps the prompts take from their tokens alone.

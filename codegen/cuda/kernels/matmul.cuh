@@ -303,7 +303,8 @@ class Matmul {
   // An epilogue waits for memory once a batch, so a batch loads into all the registers that the runs before it freed.
   template <int kFirst, int kCount, int kDoneBefore, typename Visit>
   static void InBatches(Visit&& visit) {
-    constexpr int kSpare = (Config::kThreads == 384 ? 216 : 64) - kTilesEach * kRows / 2 + 4 * (kDoneBefore + kFirst);
+    constexpr int kUsable = Config::kThreads != 384 ? 64 : Epilogue::kSegments > 1 ? 184 : 216;  // More would spill.
+    constexpr int kSpare = kUsable - kTilesEach * kRows / 2 + 4 * (kDoneBefore + kFirst);
     constexpr int kBatch = Min(kCount - kFirst, Max(2, kSpare / Max(2, 2 * Epilogue::kRowRegisters)));
     visit(Int<kFirst>{}, Int<kBatch>{});
     if constexpr (kFirst + kBatch < kCount) InBatches<kFirst + kBatch, kCount, kDoneBefore>(visit);
