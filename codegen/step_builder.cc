@@ -6,9 +6,16 @@
 namespace vlmc {
 namespace {
 
-void NoteFlops(mlir::Operation& source, mlir::Operation& step) {
+// Shares the arithmetic of `source` among the steps that follow `before`, or all of them if that is null.
+void NoteFlops(mlir::Operation& source, mlir::Block& block, mlir::Operation* before) {
+  llvm::SmallVector<mlir::Operation*> steps;
+  for (mlir::Operation* op = block.back().getPrevNode(); op != before; op = op->getPrevNode()) {
+    if (!llvm::isa<plan::BufferOp>(op)) steps.push_back(op);
+  }
   const auto note = [&](llvm::StringRef name, int64_t flops) {
-    step.setAttr(name, mlir::Builder(&step).getI64IntegerAttr(flops));
+    for (mlir::Operation* step : steps) {
+      step->setAttr(name, mlir::Builder(step).getI64IntegerAttr(CeilDiv(flops, std::ssize(steps))));
+    }
   };
   source.walk([&](mlir::Operation* op) {
     if (!llvm::isa<vlm::MatmulOp, vlm::AttentionOp, vlm::SpanAttentionOp>(op)) return;
@@ -118,8 +125,9 @@ absl::Status LowerToPlan(mlir::ModuleOp module, Backend& backend, const WeightSo
     StepBuilder steps(source, lowered, values, weights);
     for (mlir::Operation& op : source.front().without_terminator()) {
       if (op.getNumResults() == 1 && vlm::IsConstant(op.getResult(0))) continue;
+      mlir::Operation* before = lowered.front().back().getPrevNode();
       RETURN_IF_ERROR(backend.Lower(&op, steps));
-      if (mlir::Operation* last = lowered.front().getTerminator()->getPrevNode()) NoteFlops(op, *last);
+      NoteFlops(op, lowered.front(), before);
     }
     source.erase();
   }

@@ -186,16 +186,23 @@ class CudaBackend final : public Backend {
   }
 
   absl::Status LowerSpanAttention(vlm::FusionOp fusion, vlm::SpanAttentionOp attention, StepBuilder& steps) {
-    KernelBuilder kernel("attention_span", steps);
-    ASSIGN_OR_RETURN(std::vector<std::string> operands, ConfigureAttention(fusion, attention, 0, 8, kernel));
-    const AttentionTiling tiling =
-        TileFlashAttention(ShapeOf(attention, 1), static_cast<int64_t>(attention.getLongest()));
-    ConfigureFlash(attention.getCache().getType(), tiling, kernel);
-    kernel.Set("kShortSpans", IsShortSpan(static_cast<int64_t>(attention.getLongest())) ? "true" : "false");
-    operands.insert(operands.end(), {kernel.Pointer(steps.BufferOf(attention.getSpans()), "const int2"),
-                                     kernel.RowCount(attention.getSpans())});
-    return Launch(kernel, "SpanAttention<Config>(args, " + absl::StrJoin(operands, ", ") + ")", tiling.geometry,
-                  fusion);
+    const AttentionShape shape = ShapeOf(attention, 1);
+    const auto longest = static_cast<int64_t>(attention.getLongest());
+    const AttentionTiling tiling = TileFlashAttention(shape, longest);
+    const int64_t parts = SpanAttentionParts(shape, longest);
+    for (int64_t part = 0; part < parts; ++part) {
+      KernelBuilder kernel("attention_span", steps);
+      ASSIGN_OR_RETURN(std::vector<std::string> operands, ConfigureAttention(fusion, attention, 0, 8, kernel));
+      ConfigureFlash(attention.getCache().getType(), tiling, kernel);
+      kernel.Set("kShortSpans", IsShortSpan(longest) ? "true" : "false");
+      kernel.Set("kPart", part);
+      kernel.Set("kParts", parts);
+      operands.insert(operands.end(), {kernel.Pointer(steps.BufferOf(attention.getSpans()), "const int2"),
+                                       kernel.RowCount(attention.getSpans())});
+      const std::string call = "SpanAttention<Config>(args, " + absl::StrJoin(operands, ", ") + ")";
+      RETURN_IF_ERROR(Launch(kernel, call, tiling.geometry, fusion));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status LowerSample(vlm::SampleOp sample, StepBuilder& steps) {

@@ -159,6 +159,12 @@ AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest)
           .slots = stages};
 }
 
+int64_t SpanAttentionParts(const AttentionShape& shape, int64_t longest) {
+  constexpr int64_t kPairsInAPart = int64_t{1} << 30;  // 10 ms at Qwen's widths.
+  constexpr int64_t kMostParts = 16;                   // Each is a kernel to compile.
+  return std::min(CeilDiv(shape.tokens * (longest == 0 ? shape.tokens : longest), kPairsInAPart), kMostParts);
+}
+
 RowwiseTiling TileRowwise(int64_t rows, int64_t pairs, int64_t norm_pairs) {
   const int64_t group_pairs = norm_pairs != 0 ? norm_pairs : kRowwisePairs;
   const int64_t threads = group_pairs <= 640 && rows >= 1024 ? 128 : 256;

@@ -77,6 +77,8 @@ AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed);
 // `longest` is the most keys that a query sees, or 0 if that has no limit.
 inline bool IsShortSpan(int64_t longest) { return longest != 0 && longest <= 128; }
 AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest);
+// A tower pauses only between launches, and attention over a large image would take too long as one.
+int64_t SpanAttentionParts(const AttentionShape& shape, int64_t longest);
 
 struct RowwiseTiling {
   Geometry geometry;

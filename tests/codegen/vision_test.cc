@@ -16,6 +16,7 @@ struct SpanCase {
   int head_size;
   int longest;
   std::vector<std::vector<int>> jobs;  // The lengths of each job's spans.
+  int bound = 2560;                    // On the rows.
 
   friend void PrintTo(const SpanCase& test, std::ostream* out) { *out << test.name; }
 
@@ -65,7 +66,7 @@ TEST_P(SpanAttentionTest, MatchesTheCpuInAnArenaThatHeldNans) {
   constexpr int kMostRows = 2560;
   const SpanCase& test = GetParam();
   Runner reference(test.Mlir(kMostRows), kReference);
-  Runner gpu(test.Mlir(kMostRows), kGpu);
+  Runner gpu(test.Mlir(test.bound), kGpu);
   std::mt19937 random(test.head_size);
   for (const std::vector<int>& lengths : test.jobs) {
     gpu.Run<float>(test.CallFor(std::vector(kMostRows / 64, 64), true, random), "y");
@@ -85,6 +86,7 @@ std::vector<SpanCase> Cases() {
       {"HeadsOf64", 12, 64, 0, images},
       {"HeadsOf72", 16, 72, 0, images},
       {"HeadsOf80", 16, 80, 0, images},
+      {"InParts", 48, 16, 0, images, 1 << 16},
   };
 }
 

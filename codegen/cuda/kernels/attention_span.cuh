@@ -22,6 +22,7 @@ struct SpanTile {
 
 // `vlm.span_attention`. Where spans are long, blocks that run together take the same head, whose keys and values then
 // stay in the L2 cache. Short spans go backwards through the rows, for the reason that row-wise kernels do.
+// A launch takes every kParts-th wave of blocks.
 template <typename Config, typename Args, typename T>
 void SpanAttention(const Args& args, const T* queries, const T* cache, const int2* spans, const int* row_count) {
   constexpr int kRows = Flash<Config>::kRows;
@@ -29,7 +30,8 @@ void SpanAttention(const Args& args, const T* queries, const T* cache, const int
   Flash<Config> flash;
   const int rows = *row_count;
   const int tiles = CeilDiv(rows, kRows);
-  for (int item = Block(); item < tiles * Config::kQueryHeads; item += static_cast<int>(gridDim.x)) {
+  const int wave = static_cast<int>(gridDim.x);
+  for (int item = Config::kPart * wave + Block(); item < tiles * Config::kQueryHeads; item += Config::kParts * wave) {
     const int first_row = (Config::kShortSpans ? tiles - 1 - item / Config::kQueryHeads : item % tiles) * kRows;
     const int head = Config::kShortSpans ? item % Config::kQueryHeads : item / tiles;
     flash.Attend(args, queries, cache, SpanTile{first_row, min(first_row + kRows, rows) - 1, head, rows, spans});
