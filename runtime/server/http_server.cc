@@ -1,5 +1,7 @@
 #include "runtime/server/http_server.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -32,6 +34,8 @@ using ErrorCode = boost::system::error_code;
 
 constexpr std::chrono::seconds kStopGrace(2);
 constexpr std::chrono::milliseconds kAcceptRetry(100);
+constexpr std::chrono::seconds kIdleTime(1);
+constexpr size_t kCrowd = 16;
 constexpr size_t kReadBytes = 64 << 10;
 constexpr size_t kDownloadThreads = 32;
 constexpr unsigned kHttp11 = 11;
@@ -42,6 +46,12 @@ struct Context {
     if (!responses_under_way.empty()) return;
     EndDrain();
     if (stopping) io.stop();
+    if (!had_crowd) return;
+    idle.expires_after(kIdleTime);
+    idle.async_wait([this](ErrorCode error) {
+      // Each thread's heap would otherwise keep its highest size. Lone requests are spared the page faults.
+      if (!error && responses_under_way.empty() && std::exchange(had_crowd, false)) malloc_trim(0);
+    });
   }
   void EndDrain() {
     if (on_drained) std::exchange(on_drained, nullptr)();
@@ -50,10 +60,12 @@ struct Context {
   HttpLimits limits;
   HttpServer::Handler handler;
   std::set<std::shared_ptr<std::atomic<bool>>> responses_under_way;  // Whether each has been abandoned.
+  bool had_crowd = false;
   bool draining = false;
   std::function<void()> on_drained;
   bool stopping = false;
   asio::io_context io{1};
+  asio::steady_timer idle{io};
   // In the order of Lane. Each has several threads, so that one long prompt or video holds up no other.
   std::array<asio::thread_pool, 5> lanes = {
       asio::thread_pool(std::clamp(AvailableProcessors(), 4, 8)), asio::thread_pool(2),
@@ -230,6 +242,7 @@ class Connection final : public HttpExchange, public std::enable_shared_from_thi
     under_way_ = true;
     *abandoned_ = context_.stopping;
     context_.responses_under_way.insert(abandoned_);
+    context_.had_crowd |= context_.responses_under_way.size() > kCrowd;
   }
 
   void EndResponse() {

@@ -23,6 +23,7 @@ WARM_WAVES = 2  # These fill the caches and take the heap to its height.
 MOST_GROWTH = 0.1  # Of the memory, after them.
 PATIENCE_SECONDS = 600
 SETTLE_SECONDS = 30
+IDLE_SECONDS = 2  # An idle server returns its free heap.
 DRAINED_STREAMS = 8
 SHOWN_FAILURES = 10
 TOOLS_TEMPLATE = "{% for tool in tools or [] %}{{ tool.function.name }} {% endfor %}"
@@ -105,8 +106,9 @@ class Soak:
         if held:
             self.failures.append(f"with no client left, the server holds {held}")
         self._server.get("/health", PATIENCE_SECONDS)
-        memory = anonymous_bytes(self._server.pid) or 0
         done, seconds = self._clients.passed.total(), time.monotonic() - start
+        time.sleep(IDLE_SECONDS)
+        memory = anonymous_bytes(self._server.pid) or 0
         print(f"{done:6} passed, {len(self.failures)} failed, {seconds:5.1f} s, {memory / 2**20:6.1f} MiB", flush=True)
         return memory
 
