@@ -36,9 +36,10 @@ class Intake : public std::enable_shared_from_this<Intake> {
   void Continue(Lane lane, absl::Status (Intake::*step)()) {
     caller_.exchange->Offload(lane, [self = shared_from_this(), step] {
       const bool abandoned = self->caller_.exchange->abandoned();
-      const absl::Status status = abandoned ? absl::CancelledError("the server is stopping") : ((*self).*step)();
+      absl::Status status = abandoned ? absl::CancelledError("the server is stopping") : ((*self).*step)();
       if (status.ok()) return;
-      self->caller_.exchange->Post([caller = self->caller_, status] mutable { caller.Refuse(status); });
+      self->caller_.exchange->Post(
+          [caller = self->caller_, status = std::move(status)] mutable { caller.Refuse(status); });
     });
   }
 
