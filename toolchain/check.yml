@@ -5,6 +5,7 @@ dependencies:
   - pytorch-cpu=2.13.0 # the newest that torchvision installs with
   - transformers=5.17.0
   - tokenizers=0.23.3
+  - peft=0.18.1
   - jinja2=3.1.6
   - numpy=2.5.4
   - pillow=12.3.0

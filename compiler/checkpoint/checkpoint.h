@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "compiler/checkpoint/config.h"
@@ -33,11 +34,37 @@ class Checkpoint {
   virtual std::string Describe() const = 0;
 };
 
+// The base of those that change some of another's weights.
+class WrappedCheckpoint : public Checkpoint {
+ public:
+  explicit WrappedCheckpoint(std::unique_ptr<Checkpoint> base) : base_(std::move(base)) {}
+
+  absl::StatusOr<Weight> Floats(const std::string& name, const Shape& shape, Role role) override {
+    return base_->Floats(name, shape, role);
+  }
+  bool HasPrefix(std::string_view prefix) const override { return base_->HasPrefix(prefix); }
+  bool HasOwnMatrix(const Module& module) const override { return base_->HasOwnMatrix(module); }
+  absl::Status CheckAllUsed() const override { return base_->CheckAllUsed(); }
+
+ protected:
+  Checkpoint& base() const { return *base_; }
+
+ private:
+  std::unique_ptr<Checkpoint> base_;
+};
+
 // The safetensors files of a folder.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenStored(const std::filesystem::path& folder, const Config& config);
 
 // Random weights in the types that `config` names. Values depend on a tensor's role, shape and row, and on nothing
 // else, so all layers are alike. A vision tower stays in floats, as it does in released checkpoints.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenDummy(const std::filesystem::path& folder, const Config& config);
+
+// With the LoRA adapter in `folder`.
+absl::StatusOr<std::unique_ptr<Checkpoint>> ApplyAdapter(std::unique_ptr<Checkpoint> base,
+                                                         const std::filesystem::path& folder);
+
+// With the decoder's matrices rounded to 4 or 8 bits as they are read. The head and a tower stay in floats.
+std::unique_ptr<Checkpoint> RoundWeights(std::unique_ptr<Checkpoint> base, int64_t bits);
 
 }  // namespace vlmc::checkpoint

@@ -1,7 +1,5 @@
 // GPTQ: qweight [K * bits / 32, N] packs inputs into words, qzeros [G, N * bits / 32] packs outputs, scales is [G, N],
 // and g_idx [K] names each input's group.
-#include <cstring>
-
 #include "absl/strings/strip.h"
 #include "compiler/checkpoint/name_pattern.h"
 #include "compiler/checkpoint/quantization.h"
@@ -14,31 +12,8 @@ namespace {
 
 constexpr int64_t kWordBytes = 4;
 
-uint32_t WordAt(const Tensor& words, int64_t index) {
-  uint32_t word = 0;
-  std::memcpy(&word, &words.data[index * kWordBytes], sizeof word);
-  return word;
-}
-
 // A word with 1 in every field.
 uint32_t Ones(int64_t bits) { return bits == 4 ? 0x11111111 : 0x01010101; }
-
-// Stably sorts the inputs by group. Null if they are sorted already.
-absl::StatusOr<InputOrder> ReadOrder(TensorSet& tensors, const Module& module, int64_t group_size) {
-  ASSIGN_OR_RETURN(const Tensor groups, tensors.TakeWords(module.name + ".g_idx", {module.inputs}));
-  std::vector<int64_t> filled(CeilDiv(module.inputs, group_size));
-  std::vector<int32_t> order(module.inputs);
-  for (int32_t input = 0; input < module.inputs; ++input) {
-    const uint32_t group = WordAt(groups, input);
-    if (group >= filled.size() || filled[group] == group_size || group * group_size + filled[group] == module.inputs) {
-      return tensors.Refuse(groups.name, absl::StrCat("does not split ", module.inputs, " inputs into groups of ",
-                                                      group_size, "; is group_size in the config right?"));
-    }
-    order[group * group_size + filled[group]++] = input;
-  }
-  if (std::ranges::is_sorted(order)) return nullptr;
-  return std::make_shared<const std::vector<int32_t>>(std::move(order));
-}
 
 Weight UnpackedValues(const Tensor& words, const Module& module, const GroupScheme& scheme, const InputOrder& order) {
   return {words.name,
@@ -175,7 +150,7 @@ class Gptq : public QuantizedFormat {
     if (scheme.symmetric) RETURN_IF_ERROR(CheckSymmetric(tensors, zeros, scheme.bits, offset));
     InputOrder order;
     if (tensors.Has(module.name + ".g_idx") || (scheme.act_order && groups > 1)) {
-      ASSIGN_OR_RETURN(order, ReadOrder(tensors, module, group_size));
+      ASSIGN_OR_RETURN(order, ReadOrder(tensors, module.name + ".g_idx", module.inputs, group_size));
     }
     return Matrix{UnpackedValues(values, module, scheme, order),
                   Groups{group_size, Transposed(scales), UnpackedZeros(zeros, module, scheme, offset), order}};

@@ -3,6 +3,8 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "compiler/checkpoint/unpack.h"
+#include "support/math.h"
 #include "support/status.h"
 
 namespace vlmc::checkpoint {
@@ -16,6 +18,7 @@ struct Method {
 constexpr std::array kMethods = {
     Method{"awq", MakeAwq},
     Method{"gptq", MakeGptq},
+    Method{"compressed-tensors", MakeCompressedTensors},
 };
 
 }  // namespace
@@ -35,6 +38,22 @@ absl::StatusOr<int64_t> ReadGroupSize(const Config& settings, int64_t fallback) 
   ASSIGN_OR_RETURN(const int64_t size, settings.Integer("group_size", {GroupScheme::kWholeRow, 1 << 20}, fallback));
   if (size == 0) return settings.Refuse("group_size", "a positive size or -1 is expected");
   return size;
+}
+
+absl::StatusOr<InputOrder> ReadOrder(TensorSet& tensors, const std::string& name, int64_t inputs, int64_t group_size) {
+  ASSIGN_OR_RETURN(const Tensor groups, tensors.TakeWords(name, {inputs}));
+  std::vector<int64_t> filled(CeilDiv(inputs, group_size));
+  std::vector<int32_t> order(inputs);
+  for (int32_t input = 0; input < inputs; ++input) {
+    const uint32_t group = WordAt(groups, input);
+    if (group >= filled.size() || filled[group] == group_size || group * group_size + filled[group] == inputs) {
+      return tensors.Refuse(groups.name, absl::StrCat("does not split ", inputs, " inputs into groups of ", group_size,
+                                                      "; is group_size in the config right?"));
+    }
+    order[group * group_size + filled[group]++] = input;
+  }
+  if (std::ranges::is_sorted(order)) return nullptr;
+  return std::make_shared<const std::vector<int32_t>>(std::move(order));
 }
 
 absl::StatusOr<std::unique_ptr<QuantizedFormat>> ReadQuantization(const std::filesystem::path& folder,

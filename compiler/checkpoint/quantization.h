@@ -24,6 +24,7 @@ struct Module {
   // Its names in the other saved layouts, by which settings may know it.
   std::vector<std::string> aliases;
   bool in_tower = false;
+  std::string tied_to;  // The module whose matrix it shares, unless it has its own.
 
   std::vector<std::string_view> Names() const;
 };
@@ -47,6 +48,9 @@ struct GroupScheme {
 // Reads `group_size`.
 absl::StatusOr<int64_t> ReadGroupSize(const Config& settings, int64_t fallback);
 
+// Stably sorts the inputs by the group that the tensor `name` gives each. Null if they are sorted already.
+absl::StatusOr<InputOrder> ReadOrder(TensorSet& tensors, const std::string& name, int64_t inputs, int64_t group_size);
+
 // One way of storing quantized matrices. A format is one file, and one line in quantization.cc.
 class QuantizedFormat {
  public:
@@ -62,6 +66,7 @@ class QuantizedFormat {
 
 absl::StatusOr<std::unique_ptr<QuantizedFormat>> MakeAwq(const Config& settings);
 absl::StatusOr<std::unique_ptr<QuantizedFormat>> MakeGptq(const Config& settings);
+absl::StatusOr<std::unique_ptr<QuantizedFormat>> MakeCompressedTensors(const Config& settings);
 
 // The format that config.json or quantize_config.json names, or null if there is none.
 absl::StatusOr<std::unique_ptr<QuantizedFormat>> ReadQuantization(const std::filesystem::path& folder,

@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include "compiler/checkpoint/checkpoint.h"
 #include "compiler/checkpoint/tensor_set.h"
 #include "support/status.h"
@@ -14,11 +12,7 @@ class StoredCheckpoint : public Checkpoint {
 
   absl::StatusOr<Weight> Floats(const std::string& name, const Shape& shape, Role) override {
     ASSIGN_OR_RETURN(const Tensor tensor, tensors_.TakeFloats(name, shape));
-    const Shape flat = Flattened(shape);
-    const int64_t row_bytes = flat.back() * SizeOf(tensor.type);
-    return Weight{name, tensor.type, flat, [tensor, row_bytes](int64_t first, int64_t count, std::span<std::byte> out) {
-                    std::memcpy(out.data(), tensor.data.data() + first * row_bytes, count * row_bytes);
-                  }};
+    return AsStored(tensor);
   }
 
   absl::StatusOr<Matrix> MatrixOf(const Module& module) override {

@@ -1,6 +1,7 @@
 #include "compiler/checkpoint/tensor_set.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/strings/str_join.h"
 #include "support/status.h"
@@ -8,12 +9,11 @@
 namespace vlmc::checkpoint {
 namespace {
 
-std::optional<Scalar> ScalarOf(std::string_view dtype) {
+Scalar ScalarOf(std::string_view dtype) {
   if (dtype == "F32") return Scalar::kF32;
   if (dtype == "F16") return Scalar::kF16;
   if (dtype == "BF16") return Scalar::kBf16;
-  if (dtype == "I32") return Scalar::kI32;
-  return std::nullopt;
+  return dtype == "I32" ? Scalar::kI32 : Scalar::kU8;
 }
 
 std::string Describe(const Shape& shape) { return absl::StrCat("[", absl::StrJoin(shape, ", "), "]"); }
@@ -39,51 +39,68 @@ bool IsHarmless(std::string_view name, const StoredTensor& tensor) {
 
 }  // namespace
 
+Weight AsStored(const Tensor& tensor) {
+  const Shape flat = Flattened(tensor.shape);
+  const int64_t row_bytes = flat.back() * SizeOf(tensor.type);
+  return {tensor.name, tensor.type, flat, [tensor, row_bytes](int64_t first, int64_t count, std::span<std::byte> out) {
+            std::memcpy(out.data(), tensor.data.data() + first * row_bytes, count * row_bytes);
+          }};
+}
+
+bool TensorSet::HasWords(std::string_view name) const {
+  return Has(name) && tensors_.find(name)->second.dtype == "I32";
+}
+
 bool TensorSet::HasPrefix(std::string_view prefix) const {
   const auto next = tensors_.lower_bound(prefix);
   return next != tensors_.end() && next->first.starts_with(prefix);
 }
 
 absl::StatusOr<Tensor> TensorSet::TakeFloats(const std::string& name, const Shape& shape) {
-  return Take(name, shape, /*floats=*/true);
+  return Take(name, shape, {"BF16", "F16", "F32"});
 }
 
 absl::StatusOr<Tensor> TensorSet::TakeWords(const std::string& name, const Shape& shape) {
-  return Take(name, shape, /*floats=*/false);
+  return Take(name, shape, {"I32"});
 }
 
-absl::StatusOr<Tensor> TensorSet::Take(const std::string& name, const Shape& shape, bool floats) {
+absl::StatusOr<Tensor> TensorSet::TakeSignedBytes(const std::string& name, const Shape& shape) {
+  return Take(name, shape, {"I8"});
+}
+
+absl::StatusOr<Tensor> TensorSet::Take(const std::string& name, const Shape& shape,
+                                       std::initializer_list<std::string_view> dtypes) {
   const auto found = tensors_.find(name);
   if (found == tensors_.end()) {
     return Refuse(name, "is not among the tensors, but config.json implies it; are both from one revision?");
   }
   const StoredTensor& stored = found->second;
-  const std::optional<Scalar> type = ScalarOf(stored.dtype);
-  if (!type || floats == (type == Scalar::kI32)) {
-    return Refuse(name, absl::StrCat("has type ", stored.dtype, ", but ", floats ? "BF16, F16 or F32" : "I32",
+  const Scalar type = ScalarOf(stored.dtype);
+  if (!std::ranges::contains(dtypes, stored.dtype)) {
+    return Refuse(name, absl::StrCat("has type ", stored.dtype, ", but ", absl::StrJoin(dtypes, " or "),
                                      " is expected; is quantization_config in config.json right?"));
   }
   if (stored.shape != shape) {
     return Refuse(name, absl::StrCat("is ", Describe(stored.shape), ", but config.json implies ", Describe(shape),
                                      "; are both from one revision?"));
   }
-  if (!Fills(shape, *type, std::ssize(stored.data))) {
+  if (!Fills(shape, type, std::ssize(stored.data))) {
     return Refuse(name, absl::StrCat("takes ", stored.data.size(), " bytes, which does not fit ", stored.dtype, " ",
                                      Describe(shape), "; the file is damaged"));
   }
   taken_.insert(name);
-  return Tensor{name, *type, shape, stored.data, stored.mapping};
+  return Tensor{name, type, shape, stored.data, stored.mapping};
 }
 
-absl::Status TensorSet::CheckAllTaken() const {
+absl::Status TensorSet::CheckAllTaken(std::string_view question) const {
   std::vector<std::string_view> unused;
   for (const auto& [name, tensor] : tensors_) {
     if (!taken_.contains(name) && !IsHarmless(name, tensor)) unused.push_back(name);
   }
   if (unused.empty()) return absl::OkStatus();
   const std::string others = unused.size() == 1 ? "" : absl::StrCat("and ", unused.size() - 1, " more ");
-  return Refuse(unused.front(), absl::StrCat(others, "would go unused by the model that config.json describes; ",
-                                             "are both from one revision?"));
+  return Refuse(unused.front(),
+                absl::StrCat(others, "would go unused by the model that config.json describes; ", question));
 }
 
 absl::Status TensorSet::Refuse(std::string_view name, std::string_view problem) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <initializer_list>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -20,6 +21,9 @@ struct Tensor {
   std::shared_ptr<const MappedFile> mapping;
 };
 
+// A float tensor as it is, with the axes after the second merged.
+Weight AsStored(const Tensor& tensor);
+
 // A checkpoint's tensors, with a record of those that the model took.
 class TensorSet {
  public:
@@ -27,18 +31,24 @@ class TensorSet {
       : folder_(std::move(folder)), tensors_(std::move(tensors)) {}
 
   bool Has(std::string_view name) const { return tensors_.contains(name); }
+  bool HasWords(std::string_view name) const;
   bool HasPrefix(std::string_view prefix) const;
   absl::StatusOr<Tensor> TakeFloats(const std::string& name, const Shape& shape);
   absl::StatusOr<Tensor> TakeWords(const std::string& name, const Shape& shape);
 
-  // An error if a tensor that could change the result was not taken.
-  absl::Status CheckAllTaken() const;
+  absl::StatusOr<Tensor> TakeSignedBytes(const std::string& name, const Shape& shape);
+  // Counts the tensor as taken, if there is one.
+  void Ignore(const std::string& name) { taken_.insert(name); }
+
+  // An error, which ends with `question`, if a tensor that could change the result was not taken.
+  absl::Status CheckAllTaken(std::string_view question = "are both from one revision?") const;
 
   // "FILE: NAME `problem`".
   absl::Status Refuse(std::string_view name, std::string_view problem) const;
 
  private:
-  absl::StatusOr<Tensor> Take(const std::string& name, const Shape& shape, bool floats);
+  absl::StatusOr<Tensor> Take(const std::string& name, const Shape& shape,
+                              std::initializer_list<std::string_view> dtypes);
 
   std::filesystem::path folder_;
   TensorMap tensors_;

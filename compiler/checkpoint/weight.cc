@@ -1,9 +1,11 @@
 #include "compiler/checkpoint/weight.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "hwy/base.h"
 
 namespace vlmc::checkpoint {
 
@@ -20,6 +22,18 @@ std::string_view NameOf(Scalar type) {
 Shape Flattened(Shape shape) {
   for (; shape.size() > 2; shape.pop_back()) shape[1] *= shape.back();
   return shape;
+}
+
+void ReadFloats(const Weight& weight, int64_t first, std::span<float> out) {
+  const int64_t rows = std::ssize(out) / weight.shape.back();
+  if (weight.type == Scalar::kF32) return weight.read(first, rows, std::as_writable_bytes(out));
+  const auto widen = [&]<typename T>(T) {
+    const auto stored = std::make_unique_for_overwrite<T[]>(out.size());
+    weight.read(first, rows, std::as_writable_bytes(std::span(stored.get(), out.size())));
+    std::transform(&stored[0], &stored[0] + out.size(), out.begin(),
+                   [](T value) { return hwy::ConvertScalarTo<float>(value); });
+  };
+  weight.type == Scalar::kF16 ? widen(hwy::float16_t()) : widen(hwy::bfloat16_t());
 }
 
 Weight ColumnRange(const Weight& matrix, int64_t offset, int64_t columns) {

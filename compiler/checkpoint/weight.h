@@ -45,11 +45,21 @@ struct Groups {
   InputOrder order;  // Null if the inputs need no sorting.
 };
 
+// The matrix `up` times `down`.
+struct LowRank {
+  Weight down;  // [rank, K]
+  Weight up;    // [N, rank]
+};
+
 // The matrix of a linear module.
 struct Matrix {
-  Weight values;                 // [N, K]: floats, or the integers that `groups` apply to.
-  std::optional<Groups> groups;  // Only if quantized.
+  Weight values;                  // [N, K]: floats, or the integers that `groups` apply to.
+  std::optional<Groups> groups;   // Only if quantized.
+  std::optional<LowRank> update;  // To be added. Its inputs are not sorted.
 };
+
+// Fills `out` with whole rows of a float tensor, from row `first` on.
+void ReadFloats(const Weight& weight, int64_t first, std::span<float> out);
 
 // `columns` columns of a matrix, from `offset` on.
 Weight ColumnRange(const Weight& matrix, int64_t offset, int64_t columns);

@@ -46,8 +46,18 @@ absl::StatusOr<mlir::Value> Blocks::Parameter(const std::string& name, const che
 }
 
 absl::StatusOr<mlir::Value> Blocks::Linear(const std::string& name, mlir::Value input, int64_t outputs, bool bias) {
-  ASSIGN_OR_RETURN(const checkpoint::Matrix matrix,
-                   checkpoint_.MatrixOf(ModuleOf(name, outputs, vlm::ColumnsOf(input))));
+  ASSIGN_OR_RETURN(const mlir::Value product, Product(ModuleOf(name, outputs, vlm::ColumnsOf(input)), input));
+  return bias ? AddBias(name, product) : product;
+}
+
+absl::StatusOr<mlir::Value> Blocks::Product(const checkpoint::Module& module, mlir::Value input) {
+  const std::string& name = module.name;
+  ASSIGN_OR_RETURN(const checkpoint::Matrix matrix, checkpoint_.MatrixOf(module));
+  mlir::Value update;
+  if (const auto& factors = matrix.update) {
+    const mlir::Value low = Emit<vlm::MatmulOp>(name, Activations(factors->down.shape[0]), input, Bind(factors->down));
+    update = Emit<vlm::MatmulOp>(name, Activations(module.outputs), low, Bind(factors->up));
+  }
   mlir::Value weights = Bind(matrix.values);
   if (const auto& groups = matrix.groups) {
     const mlir::Value scales = Bind(groups->scales);
@@ -56,8 +66,8 @@ absl::StatusOr<mlir::Value> Blocks::Linear(const std::string& name, mlir::Value 
                                       weights, scales, zeros, groups->size);
     if (groups->order) input = SortColumns(name, input, groups->order);
   }
-  const mlir::Value product = Emit<vlm::MatmulOp>(name, Activations(outputs), input, weights);
-  return bias ? AddBias(name, product) : product;
+  const mlir::Value product = Emit<vlm::MatmulOp>(name, Activations(module.outputs), input, weights);
+  return update ? Add(name, product, update) : product;
 }
 
 absl::StatusOr<mlir::Value> Blocks::AddBias(const std::string& name, mlir::Value input) {
@@ -96,7 +106,7 @@ mlir::Value Blocks::RopeTable(const std::string& name, const Rope& rope, mlir::V
   const mlir::Value frequencies = Constant(name, builder_.getF32Type(), rope.frequencies);
   const mlir::Value axes = Constant(name, builder_.getI32Type(), rope.axes);
   return Emit<vlm::RopeTableOp>(name, Activations(2 * std::ssize(rope.axes)), positions, frequencies, axes,
-                                builder_.getF32FloatAttr(1));
+                                builder_.getF32FloatAttr(rope.scale));
 }
 
 mlir::Value Blocks::WriteCache(const std::string& name, mlir::Value cache, mlir::Value keys, mlir::Value values,

@@ -50,6 +50,8 @@ class Blocks {
   // The float tensor `name`.
   absl::StatusOr<mlir::Value> Parameter(const std::string& name, const checkpoint::Shape& shape, checkpoint::Role role);
   absl::StatusOr<mlir::Value> Linear(const std::string& name, mlir::Value input, int64_t outputs, bool bias);
+  // The input times the matrix of the module.
+  absl::StatusOr<mlir::Value> Product(const checkpoint::Module& module, mlir::Value input);
   // Adds the bias of the module `name`.
   absl::StatusOr<mlir::Value> AddBias(const std::string& name, mlir::Value input);
   absl::StatusOr<mlir::Value> LayerNorm(const std::string& name, mlir::Value input, float epsilon);

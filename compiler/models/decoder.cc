@@ -1,5 +1,7 @@
 #include "compiler/models/decoder.h"
 
+#include <algorithm>
+
 #include "plan/limits.h"
 #include "support/status.h"
 
@@ -37,6 +39,7 @@ absl::StatusOr<Decoder> ReadDecoder(const Config& config, const DecoderDefaults&
   decoder.norm_epsilon = static_cast<float>(epsilon);
   ASSIGN_OR_RETURN(decoder.tied_head, config.Flag("tie_word_embeddings", false));
   ASSIGN_OR_RETURN(decoder.rope, ReadRope(config, decoder.head_size, defaults.sections));
+  decoder.max_positions = std::clamp(decoder.rope.reach, decoder.max_positions, kMaxPositions);
   decoder.windows.assign(decoder.layers, 0);
   return decoder;
 }

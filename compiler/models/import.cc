@@ -28,8 +28,8 @@ absl::StatusOr<Config> LoadConfig(const fs::path& folder) {
     return Invalid(folder.string(), ": is not a folder; name the one that holds config.json and the safetensors files");
   }
   if (checkpoint::IsPresent(folder / "adapter_config.json") && !checkpoint::HasShards(folder)) {
-    return Invalid(folder.string(), ": holds an adapter (adapter_config.json), not a whole model; merge it into its ",
-                   "base with PEFT's `merge_and_unload`, and save that in a new folder");
+    return Invalid(folder.string(), ": holds an adapter (adapter_config.json), not a whole model; compile its base ",
+                   "model, and name this folder with --lora");
   }
   if (!checkpoint::IsPresent(folder / "config.json")) {
     return Invalid(folder.string(), ": has no config.json; name a checkpoint as transformers saves it ",
@@ -45,13 +45,27 @@ absl::Status CheckFlag(std::string_view flag, int64_t value, int64_t most, std::
 
 absl::StatusOr<models::JobLimits> LimitsOf(const ImportOptions& options, const models::Decoder& decoder) {
   const int64_t length = options.max_model_len.value_or(decoder.max_positions);
-  RETURN_IF_ERROR(CheckFlag("--max-model-len", length, decoder.max_positions, ", the model's max_position_embeddings"));
+  RETURN_IF_ERROR(options.allow_long_context
+                      ? CheckFlag("--max-model-len", length, models::kMaxPositions)
+                      : CheckFlag("--max-model-len", length, decoder.max_positions,
+                                  ", the model's max_position_embeddings; --allow-long-max-model-len lifts that"));
   RETURN_IF_ERROR(CheckFlag("--max-num-seqs", options.max_sequences, kMaxSequences));
   RETURN_IF_ERROR(CheckFlag("--max-num-batched-tokens", options.max_batched_tokens, kMaxBatchedTokens));
   // Each sequence of a job has a token in it.
   return models::JobLimits{.sequences = std::min(options.max_sequences, options.max_batched_tokens),
                            .tokens = options.max_batched_tokens,
                            .context_length = length};
+}
+
+absl::StatusOr<std::unique_ptr<checkpoint::Checkpoint>> OpenWeights(const fs::path& folder, const Config& config,
+                                                                    const ImportOptions& options) {
+  ASSIGN_OR_RETURN(auto source, options.dummy_weights ? checkpoint::OpenDummy(folder, config)
+                                                      : checkpoint::OpenStored(folder, config));
+  if (options.adapter) {
+    ASSIGN_OR_RETURN(source, checkpoint::ApplyAdapter(std::move(source), *options.adapter));
+  }
+  if (!options.weight_bits) return source;
+  return checkpoint::RoundWeights(std::move(source), *options.weight_bits);
 }
 
 // Nothing for a text model. Makes room in `limits` for the tower's results.
@@ -86,8 +100,7 @@ absl::StatusOr<ImportedModel> ImportCheckpoint(const fs::path& folder, const Imp
   ASSIGN_OR_RETURN(models::JobLimits limits, LimitsOf(options, decoder));
   ASSIGN_OR_RETURN(const auto tower, TowerOf(folder, family, config, decoder, options, limits));
 
-  ASSIGN_OR_RETURN(const auto source, options.dummy_weights ? checkpoint::OpenDummy(folder, config)
-                                                            : checkpoint::OpenStored(folder, config));
+  ASSIGN_OR_RETURN(const auto source, OpenWeights(folder, config, options));
   auto weights = std::make_unique<checkpoint::WeightTable>();
   ASSIGN_OR_RETURN(auto module, models::BuildTextGraph(decoder, limits, *source, *weights, context));
   if (tower) RETURN_IF_ERROR(models::AddTowerGraph(*tower, *source, *weights, *module));

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <ranges>
 
 #include "support/status.h"
 
@@ -12,14 +13,24 @@ namespace {
 
 using checkpoint::Config;
 
+constexpr double kDefaultTheta = 10000;
+
+absl::StatusOr<double> ReadOriginalContext(const Config& settings) {
+  return settings.Real(settings.Spelling({"original_max_position_embeddings", "max_position_embeddings"}), {1, 1e9});
+}
+
+absl::Status ScaleLinearly(const Config& settings, std::vector<float>& frequencies) {
+  ASSIGN_OR_RETURN(const double factor, settings.Real("factor", {1, 1e6}));
+  for (float& frequency : frequencies) frequency /= static_cast<float>(factor);
+  return absl::OkStatus();
+}
+
 // Slows long waves by `factor`, keeps short ones, and blends those between.
 absl::Status ScaleAsLlama3(const Config& settings, std::vector<float>& frequencies) {
   ASSIGN_OR_RETURN(const double factor, settings.Real("factor", {1, 1e6}));
   ASSIGN_OR_RETURN(const double low, settings.Real("low_freq_factor", {1e-6, 1e6}));
   ASSIGN_OR_RETURN(const double high, settings.Real("high_freq_factor", {low, 1e6}));
-  ASSIGN_OR_RETURN(
-      const double context,
-      settings.Real(settings.Spelling({"original_max_position_embeddings", "max_position_embeddings"}), {1, 1e9}));
+  ASSIGN_OR_RETURN(const double context, ReadOriginalContext(settings));
   const auto f32 = [](double value) { return static_cast<float>(value); };
   for (float& frequency : frequencies) {
     // torch divides a number by a tensor through the tensor's reciprocal.
@@ -34,8 +45,40 @@ absl::Status ScaleAsLlama3(const Config& settings, std::vector<float>& frequenci
   return absl::OkStatus();
 }
 
+// Like Llama 3's, with the blend linear in the pair's index. It also sharpens attention, through the rope's scale.
+absl::Status ScaleAsYarn(const Config& settings, Rope& rope) {
+  ASSIGN_OR_RETURN(const double theta, settings.Real("rope_theta", {1.001, 1e30}, kDefaultTheta));
+  ASSIGN_OR_RETURN(const double context, ReadOriginalContext(settings));
+  ASSIGN_OR_RETURN(const double positions, settings.Real("max_position_embeddings", {1, 1e9}, context));
+  ASSIGN_OR_RETURN(const double factor, settings.Real("factor", {1, 1e6}, positions / context));
+  ASSIGN_OR_RETURN(const double most_turns, settings.Real("beta_fast", {1e-6, 1e6}, 32));
+  ASSIGN_OR_RETURN(const double least_turns, settings.Real("beta_slow", {1e-6, most_turns}, 1));
+  ASSIGN_OR_RETURN(const bool truncates, settings.Flag("truncate", true));
+  ASSIGN_OR_RETURN(const double weight, settings.Real("mscale", {0, 1e3}, 0));
+  ASSIGN_OR_RETURN(const double all_weight, settings.Real("mscale_all_dim", {0, 1e3}, 0));
+  const auto gain = [&](double by) { return 1 + 0.1 * by * std::log(factor); };
+  const double usual_scale = weight != 0 && all_weight != 0 ? gain(weight) / gain(all_weight) : gain(1);
+  ASSIGN_OR_RETURN(const double scale, settings.Real("attention_factor", {0, 1e3}, usual_scale));
+  rope.scale = static_cast<float>(scale);
+  rope.reach = static_cast<int64_t>(context * factor);
+
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  // The pair that turns so many times within the original context.
+  const auto pair_of = [&](double turns) {
+    return pairs * std::log(context / (2 * std::numbers::pi * turns)) / std::log(theta);
+  };
+  const double first = std::max(truncates ? std::floor(pair_of(most_turns)) : pair_of(most_turns), 0.0);
+  const double last = std::min(truncates ? std::ceil(pair_of(least_turns)) : pair_of(least_turns), 2 * pairs - 1);
+  const double length = last == first ? 1e-3 : last - first;
+  for (auto [pair, frequency] : std::views::enumerate(rope.frequencies)) {
+    const auto slowed = static_cast<float>(std::clamp((static_cast<double>(pair) - first) / length, 0.0, 1.0));
+    frequency = frequency / static_cast<float>(factor) * slowed + frequency * (1 - slowed);
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<float>> ReadFrequencies(const Config& settings, int64_t columns) {
-  ASSIGN_OR_RETURN(const double theta, settings.Real("rope_theta", {1, 1e30}, 10000));
+  ASSIGN_OR_RETURN(const double theta, settings.Real("rope_theta", {1, 1e30}, kDefaultTheta));
   std::vector<float> frequencies;
   for (int64_t column = 0; column < columns; column += 2) {
     const float exponent = static_cast<float>(column) / static_cast<float>(columns);
@@ -71,7 +114,7 @@ absl::StatusOr<Rope> ReadRope(const Config& config, int64_t head_size, Sections 
   const Config& kind = scaling.empty() ? parameters : scaling;
   const Config settings = scaling.Over(parameters).Over(config);
   ASSIGN_OR_RETURN(const std::string type,
-                   kind.Choice(kind.Spelling({"rope_type", "type"}), {"default", "llama3", "mrope"}));
+                   kind.Choice(kind.Spelling({"rope_type", "type"}), {"default", "linear", "llama3", "mrope", "yarn"}));
   if (const std::string_view key = kind.Spelling({"full_attention", "sliding_attention"}); kind.Has(key)) {
     return kind.Refuse(key, "vlmc supports only one rope for all layers");
   }
@@ -80,6 +123,8 @@ absl::StatusOr<Rope> ReadRope(const Config& config, int64_t head_size, Sections 
 
   Rope rope;
   ASSIGN_OR_RETURN(rope.frequencies, ReadFrequencies(settings, head_size));
+  if (type == "linear") RETURN_IF_ERROR(ScaleLinearly(settings, rope.frequencies));
+  if (type == "yarn") RETURN_IF_ERROR(ScaleAsYarn(settings, rope));
   if (type == "llama3") RETURN_IF_ERROR(ScaleAsLlama3(settings, rope.frequencies));
   ASSIGN_OR_RETURN(rope.axes, ReadAxes(settings, head_size / 2, layout));
   return rope;

@@ -12,6 +12,8 @@ namespace vlmc::models {
 struct Rope {
   std::vector<float> frequencies;
   std::vector<int32_t> axes;
+  float scale = 1;
+  int64_t reach = 0;  // The positions that its scaling is meant for, if it says.
 };
 
 // How `mrope_section` deals frequencies to time, height and width: in three runs, or in turn.

@@ -152,10 +152,9 @@ class TextGraph {
   }
 
   absl::StatusOr<Value> Head(Value input) {
-    const checkpoint::Module head{"lm_head", decoder_.vocab_size, decoder_.hidden_size};
-    if (!decoder_.tied_head || checkpoint_.HasOwnMatrix(head)) {
-      return blocks_.Linear(head.name, input, head.outputs, /*bias=*/false);
-    }
+    checkpoint::Module head{"lm_head", decoder_.vocab_size, decoder_.hidden_size};
+    if (decoder_.tied_head) head.tied_to = blocks_.root() + ".embed_tokens";
+    if (!decoder_.tied_head || checkpoint_.HasOwnMatrix(head)) return blocks_.Product(head, input);
     ASSIGN_OR_RETURN(const Value table, EmbeddingTable());
     return blocks_.Emit<vlm::MatmulOp>(head.name, blocks_.Activations(head.outputs), input, table);
   }

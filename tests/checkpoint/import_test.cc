@@ -173,8 +173,8 @@ TEST_F(Import, RefusesConfigsByKey) {
            {R"("is_causal": false)", "is_causal is false"},
            {R"("per_layer_config": {"0": {}})", "vlmc supports only layers that are alike"},
            {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor is 0.5, but vlmc supports only 1"},
-           {R"("rope_scaling": {"type": "yarn"}, "rope_parameters": {"rope_type": "default"})",
-            R"(rope_scaling.type is "yarn", but vlmc supports only default, llama3)"},
+           {R"("rope_scaling": {"type": "dynamic"}, "rope_parameters": {"rope_type": "default"})",
+            R"(rope_scaling.type is "dynamic", but vlmc supports only default, linear)"},
            {R"("rope_parameters": {"rope_type": "llama3"})", "rope_parameters.factor is missing"},
            {R"("rope_parameters": {"full_attention": {}})", "only one rope for all layers"},
            {R"("rope_parameters": {"mrope_section": [1, 1, 1]})", "three counts that add up to 4"},
@@ -213,7 +213,7 @@ TEST_F(Import, ChecksItsOptions) {
   EXPECT_TRUE(Run().value().text->explicit_max_model_len);
   options_.max_model_len = 1001;
   EXPECT_EQ(ErrorOf(Run()),
-            "--max-model-len is 1001, but it must be from 1 to 1000, the model's max_position_embeddings");
+            "--max-model-len is 1001, but it must be from 1 to 1000, the model's max_position_embeddings; --allow-long-max-model-len lifts that");
   options_ = {.max_sequences = 0};
   EXPECT_THAT(ErrorOf(Run()), HasSubstr("--max-num-seqs is 0"));
   options_ = {.max_batched_tokens = 1 << 20};

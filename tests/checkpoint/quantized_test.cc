@@ -1,4 +1,4 @@
-// The literal words and their meanings are what AutoAWQ, AutoGPTQ and GPTQModel write and read.
+// The literal words and their meanings are what AutoAWQ, AutoGPTQ, GPTQModel and compressed-tensors write and read.
 #include <random>
 
 #include "absl/strings/str_cat.h"
@@ -51,6 +51,40 @@ TEST(Awq, ReadsTheShuffledWord) {
   EXPECT_THAT(AllRows(matrix.values), ElementsAre(1, 10, 12, 3, 5, 15, 0, 9));
   EXPECT_THAT(AllRows(matrix.groups.value().zeros), ElementsAre(8, 6, 9, 9, 7, 7, 8, 8));
   EXPECT_THAT(Dequantized(matrix), ElementsAre(-3.5, 2, 1.5, -3, -1, 4, -4, 0.5));
+}
+
+std::string Compressed(std::string_view weights, std::string_view format = "pack-quantized") {
+  return absl::StrCat(R"("quant_method": "compressed-tensors", "format": ")", format,
+                      R"(", "config_groups": {"all": {"targets": ["Linear"], "weights": {)", weights, "}}}");
+}
+
+TEST(CompressedTensors, FieldsAreOffsetAndNotSigned) {
+  const RawTensors tensors = {{"m.weight_packed", Words({1, 1}, {kWord})}, {"m.weight_scale", Halves({1, 1})}};
+  EXPECT_THAT(Dequantized(Read(Compressed(R"("num_bits": 4)"), tensors, 1, 8).value()),
+              ElementsAre(-3.5, 2, -1.5, -4, 1, -2.5, 3.5, 0.5));
+  EXPECT_THAT(Dequantized(Read(Compressed(R"("num_bits": 8)"), tensors, 1, 4).value()),
+              ElementsAre(32.5, -61.5, -35, 15.5));
+}
+
+TEST(CompressedTensors, ZerosArePackedAlongOutputs) {
+  const Matrix matrix = Read(Compressed(R"("num_bits": 4, "symmetric": false, "group_size": 4)"),
+                             {{"m.weight_packed", Words({3, 1}, {0, 0, 0})},
+                              {"m.weight_scale", Halves({3, 2})},
+                              {"m.weight_zero_point", Words({1, 2}, {0x321, 0xCBA})}},
+                             3, 8)
+                            .value();
+  EXPECT_THAT(AllRows(matrix.groups.value().zeros), ElementsAre(1, 10, 2, 11, 3, 12));
+}
+
+TEST(CompressedTensors, UnpackedBytesAreSignedAndMayShareOneScale) {
+  const Matrix matrix = Read(Compressed(R"("num_bits": 8, "symmetric": false, "strategy": "tensor")", "int-quantized"),
+                             {{"m.weight", Raw<int8_t>("I8", {2, 2}, {-128, 127, 0, -3})},
+                              {"m.weight_scale", Halves({1})},
+                              {"m.weight_zero_point", Raw<int8_t>("I8", {1}, {-3})},
+                              {"m.input_scale", Halves({1})}},
+                             2, 2)
+                            .value();
+  EXPECT_THAT(Dequantized(matrix), ElementsAre(-62.5, 65, 1.5, 0));
 }
 
 TEST(Gptq, ReadsFourBitsInBothVersions) {
@@ -141,7 +175,15 @@ TEST(Quantization, RefusesByName) {
   for (const auto& [settings, message] : std::vector<std::pair<std::string, std::string>>{
            {R"("quant_method": "fp8")",
             R"(quantization_config.quant_method is "fp8", but vlmc supports only awq, gptq)"},
-           {R"("quant_method": "compressed-tensors")", R"(quant_method is "compressed-tensors")"},
+           {R"("quant_method": "compressed-tensors")", "config_groups is missing"},
+           {Compressed(R"("type": "float", "num_bits": 8)"), R"(weights.type is "float", but vlmc supports only int)"},
+           {Compressed(R"("num_bits": 3)"), "num_bits is 3"},
+           {Compressed(R"("num_bits": 8, "strategy": "block")"), R"(strategy is "block")"},
+           {Compressed(R"("num_bits": 4)", "marlin-24"), R"(format is "marlin-24")"},
+           {Compressed(R"("num_bits": 4)") + R"(, "kv_cache_scheme": {"num_bits": 8})", "kv_cache_scheme is"},
+           {Compressed(R"("num_bits": 4)") + R"(, "transform_config": {"config_groups": {}})", "transform_config is"},
+           {Compressed(R"("num_bits": 4)") + R"(, "sparsity_config": {"format": "sparse-24-bitmask"})",
+            "sparse-24-bitmask"},
            {R"("quant_method": "bitsandbytes")", R"(quant_method is "bitsandbytes")"},
            {R"("bits": 4)", "quant_method is missing"},
            {R"("quant_method": "awq", "version": "gemv")", R"(version is "gemv", but vlmc supports only gemm)"},

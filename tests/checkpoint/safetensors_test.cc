@@ -57,7 +57,7 @@ TEST(Safetensors, RefusesDamagedFiles) {
            {WithEntry(R"({"dtype":"F16","shape":[4611686018427387904,4],"data_offsets":[0,0]})"),
             "a is [4611686018427387904, 4], but config.json implies [2]"},
            {WithEntry(R"({"dtype":"F8_E4M3","shape":[2],"data_offsets":[0,2]})"),
-            "a has type F8_E4M3, but BF16, F16 or F32 is expected"},
+            "a has type F8_E4M3, but BF16 or F16 or F32 is expected"},
        }) {
     EXPECT_THAT(ErrorOf(ReadVector(file)), HasSubstr(std::string(message)));
   }

@@ -1,4 +1,4 @@
-"""Rounds weights and packs them as AutoAWQ and GPTQModel do, on any device."""
+"""Rounds weights and packs them as AutoAWQ, GPTQModel and compressed-tensors do, on any device."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import torch
 
 
-def round_to_groups(module, group_of_input, bits, symmetric):
-    """Returns integers [N, K], f16 scales [N, G] and zeros [N, G], and makes the module's weight what they mean."""
+def round_to_groups(module, group_of_input, bits, symmetric, dtype=torch.float16):
+    """Returns integers [N, K], scales [N, G] and zeros [N, G], and makes the module's weight what they mean."""
     module.bits, module.group_of_input = bits, group_of_input
     weight = module.weight
     top = 2**bits - 1
@@ -17,7 +17,7 @@ def round_to_groups(module, group_of_input, bits, symmetric):
     if symmetric:
         high = torch.maximum(high, -low)
         low = -high
-    scales = ((high - low) / top).half()
+    scales = ((high - low) / top).to(dtype)
     zeros = torch.full_like(low, (top + 1) // 2) if symmetric else (-low / scales).round().clamp(0, top)
     scale, zero = scales.float()[:, group_of_input], zeros[:, group_of_input]
     values = ((weight / scale).round() + zero).clamp(0, top)
@@ -121,3 +121,44 @@ class Gptq:
         if self.own_file and module.bias is None:
             tensors["bias"] = torch.zeros(module.out_features, dtype=torch.float16)
         return tensors
+
+
+@dataclass(frozen=True)
+class CompressedTensors:
+    bits: int = 4
+    group_size: int = 128  # -1 is per channel.
+    symmetric: bool = True
+    act_order: bool = False
+    packed: bool = True
+    wider: str | None = None  # A pattern of modules that have 8 bits.
+    own_file = False
+
+    def config_group(self, *targets):
+        weights = {"type": "int", "num_bits": self.bits, "symmetric": self.symmetric, "strategy": "channel"}
+        if self.group_size != -1:
+            weights |= {"strategy": "group", "group_size": self.group_size}
+        return {"targets": targets, "weights": weights | {"actorder": "group" if self.act_order else None}}
+
+    def settings(self):
+        groups = {"group_0": self.config_group("Linear")}
+        if self.wider:
+            groups["group_1"] = replace(self, bits=8).config_group(f"re:{self.wider}")
+        layout = "pack-quantized" if self.packed else "int-quantized"
+        return {"quant_method": "compressed-tensors", "format": layout, "config_groups": groups, "ignore": ["lm_head"]}
+
+    def quantize(self, name, module):
+        """Returns the tensors that replace the module's weight, if any."""
+        if name == "lm_head":
+            return {}
+        bits, inputs = 8 if self.wider and re.match(self.wider, name) else self.bits, module.in_features
+        group_of_input = torch.arange(inputs) // (inputs if self.group_size == -1 else self.group_size)
+        if self.act_order:
+            group_of_input = group_of_input[torch.randperm(inputs, generator=torch.Generator().manual_seed(inputs))]
+        values, scales, zeros = round_to_groups(module, group_of_input, bits, self.symmetric, torch.bfloat16)
+        if self.packed:
+            tensors = {"weight_packed": as_int32(pack(values, bits)), "weight_shape": torch.tensor(values.shape)}
+            zeros = as_int32(pack(zeros.T, bits).T)
+        else:
+            tensors, zeros = {"weight": (values - 2 ** (bits - 1)).char()}, (zeros - 2 ** (bits - 1)).char()
+        tensors |= {} if self.symmetric else {"weight_zero_point": zeros}
+        return tensors | {"weight_scale": scales} | ({"weight_g_idx": group_of_input.int()} if self.act_order else {})

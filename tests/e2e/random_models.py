@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from quantizers import Awq, Gptq
+from quantizers import Awq, CompressedTensors, Gptq
 
 TOKENIZER = {
     "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
@@ -29,7 +29,7 @@ class Recipe:
     vocab: int = 1003
     config: dict = field(default_factory=dict)
     dtype: torch.dtype = torch.bfloat16
-    quantizer: Awq | Gptq | None = None
+    quantizer: Awq | CompressedTensors | Gptq | None = None
     sharded: bool = False
     version_4: bool = False  # Spells config.json as transformers 4 did.
 
@@ -76,11 +76,12 @@ def stored_tensors(model, recipe):
     for name, module in model.named_modules():
         if recipe.quantizer and isinstance(module, torch.nn.Linear):
             packed |= {f"{name}.{key}": value.cpu() for key, value in recipe.quantizer.quantize(name, module).items()}
+    quantized = {name.rpartition(".")[0] for name in packed}
     # A tied head is not among the named parameters.
     return packed | {
         name: parameter.data.to(recipe.dtype).cpu()
         for name, parameter in model.named_parameters()
-        if name.replace(".weight", ".qweight") not in packed
+        if not (name.endswith(".weight") and name.removesuffix(".weight") in quantized)
     }
 
 

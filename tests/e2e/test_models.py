@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from logits_check import Reference
-from quantizers import Awq, Gptq
+from logits_check import Reference, run
+from quantizers import Awq, CompressedTensors, Gptq, round_to_groups
 from random_models import Recipe, write_checkpoint
 from safetensors.torch import load_file, save_file
 
@@ -21,6 +21,8 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 128,
 }
+YARN_ROPE = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 128}
+TUNED_YARN_ROPE = YARN_ROPE | {"beta_fast": 8, "beta_slow": 2, "truncate": False, "mscale": 2, "mscale_all_dim": 0.5}
 TIED = {"tie_word_embeddings": True}
 
 # 576 is four and a half groups of 128, and 896 is seven.
@@ -52,6 +54,17 @@ RECIPES = {
     "nemo-gptq8-channel": replace(NEMO, quantizer=Gptq(8, -1, sym=False)),
     "qwen3-gptq8v2-g32-order": replace(QWEN3, quantizer=Gptq(8, 32, desc_act=True, checkpoint_format="gptq_v2")),
     "nemo-gptq4-g256-dynamic": replace(NEMO, quantizer=Gptq(4, 256, dynamic=OVERRIDES)),
+    "qwen3-compressed4-g128-mixed": replace(QWEN3, quantizer=CompressedTensors(wider=r".*\.(down|v)_proj$")),
+    "mistral-compressed4-g32-order": replace(MISTRAL, quantizer=CompressedTensors(4, 32, False, act_order=True)),
+    "llama3-compressed8-bytes": replace(LLAMA3, quantizer=CompressedTensors(8, -1, False, packed=False)),
+    # Its context reaches past max_position_embeddings, as when Qwen's instructions are followed.
+    "qwen3-yarn": replace(
+        QWEN3, config=QWEN3.config | {"rope_parameters": YARN_ROPE, "max_position_embeddings": 128}, version_4=True
+    ),
+    "llama3-yarn-tuned": replace(LLAMA3, config={"rope_parameters": TUNED_YARN_ROPE}),
+    "llama3-linear": replace(
+        LLAMA3, config={"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}}
+    ),
 }
 
 
@@ -93,6 +106,65 @@ def test_logits_match_transformers(bin_dir, checkpoint, tmp_path, name, target, 
     folder, reference = checkpoint(name, target)
     logits = reference.run_plan(bin_dir, folder, tmp_path, "--dtype", dtype, *SMALL_JOBS)
     reference.check(logits, dtype)
+
+
+PLANS = [("cpu", "f32"), ("cpu", "auto"), pytest.param("sm_90", "bf16", marks=pytest.mark.gpu)]
+
+
+def decoder_matrices(model):
+    return {name: module for name, module in model.named_modules() if name.endswith("_proj")}
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(("target", "dtype"), PLANS)
+def test_quantization_rounds_to_the_nearest_level(bin_dir, tmp_path, bits, target, dtype):
+    model = write_checkpoint(SMOLLM, tmp_path)
+    for module in decoder_matrices(model).values():
+        round_to_groups(module, torch.arange(module.in_features) // 128, bits, symmetric=False)
+    reference = Reference(model, SCHEDULE, target)
+    flags = ["--dtype", dtype, "--quantization", f"int{bits}", *SMALL_JOBS]
+    reference.check(reference.run_plan(bin_dir, tmp_path, tmp_path, *flags), dtype)
+
+
+@pytest.mark.parametrize("name", ["qwen2-awq-g128", "smollm-gptq4-g128-order"])
+@pytest.mark.parametrize(("target", "dtype"), PLANS)
+def test_an_adapter_runs_beside_quantized_weights(bin_dir, tmp_path, name, target, dtype):
+    model, rank, tensors = write_checkpoint(RECIPES[name], tmp_path), 12, {}
+    for path, module in decoder_matrices(model).items():
+        down, up = (
+            torch.randn(rank, module.in_features) / module.in_features**0.5,
+            torch.randn(module.out_features, rank) / 20,
+        )
+        module.weight += 2 * up @ down
+        tensors |= {f"base_model.model.{path}.lora_A.weight": down, f"base_model.model.{path}.lora_B.weight": up}
+    save_file(tensors, tmp_path / "adapter_model.safetensors")
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank}))
+    reference = Reference(model, SCHEDULE, target)
+    reference.check(
+        reference.run_plan(bin_dir, tmp_path, tmp_path, "--dtype", dtype, "--lora", tmp_path, *SMALL_JOBS), dtype
+    )
+    run(
+        bin_dir / "vlmc",
+        "compile",
+        tmp_path,
+        "--lora",
+        tmp_path,
+        "-o",
+        tmp_path / "cu",
+        "--target",
+        "sm_90",
+        "--emit",
+        "cuda",
+    )
+
+
+def test_flags_that_do_not_suit_the_checkpoint_are_refused(bin_dir, checkpoint, tmp_path):
+    command = [bin_dir / "vlmc", "compile", checkpoint("qwen2-awq-g128", "cpu")[0], "-o", tmp_path / "plan"]
+    with pytest.raises(AssertionError, match="--quantization is for float weights, but this checkpoint is awq"):
+        run(*command, "--quantization", "int8")
+    with pytest.raises(AssertionError, match="from 1 to 1024, .* --allow-long-max-model-len"):
+        run(*command, "--max-model-len", "5000")
+    run(*command, "--max-model-len", "5000", "--allow-long-max-model-len")
 
 
 def raise_rope_theta(config, tensors):

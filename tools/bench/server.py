@@ -1,5 +1,6 @@
 """Runs vlmrun as a server on loopback, and reads its log and its metrics."""
 
+import json
 import os
 import re
 import signal
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
-from typing import IO
+from typing import IO, Any
 
 from processes import Command, child
 
@@ -35,8 +36,14 @@ class Server:
     port: int
 
     def get(self, path: str, timeout: float = 10) -> str:
+        return self._request("GET", path, None, timeout)
+
+    def post(self, path: str, body: object, timeout: float) -> Any:
+        return json.loads(self._request("POST", path, json.dumps(body), timeout))
+
+    def _request(self, method: str, path: str, sent: str | None, timeout: float) -> str:
         with closing(HTTPConnection(HOST, self.port, timeout=timeout)) as connection:
-            connection.request("GET", path)
+            connection.request(method, path, sent)
             response = connection.getresponse()
             body = response.read().decode()
         if response.status != 200:

@@ -16,11 +16,14 @@ struct CompileCommand {
   std::string dtype = "auto";
   std::string emit = "plan";
   std::string load_format = "auto";
+  std::string quantization;
+  std::optional<std::string> lora;
   std::optional<std::string> revision;
   std::optional<int64_t> max_model_len;
   std::optional<int64_t> max_num_seqs;
   std::optional<int64_t> max_num_batched_tokens;
   std::optional<int64_t> max_pixels;
+  bool allow_long_max_model_len = false;
   bool json = false;
 
   // Refuses flags that cannot go together.

@@ -65,6 +65,9 @@ ImportOptions ImportOptionsFor(const CompileCommand& command) {
   options.max_sequences = command.max_num_seqs.value_or(options.max_sequences);
   options.max_batched_tokens = command.max_num_batched_tokens.value_or(options.max_batched_tokens);
   options.max_pixels = command.max_pixels;
+  options.allow_long_context = command.allow_long_max_model_len;
+  options.adapter = command.lora;
+  if (!command.quantization.empty()) options.weight_bits = command.quantization == "int4" ? 4 : 8;
   options.dummy_weights = command.load_format == "dummy";
   return options;
 }

@@ -24,6 +24,11 @@ CLI::App* AddCompile(CLI::App& app, CompileCommand& command) {
       ->check(CLI::IsMember({"auto", "bf16", "f16", "f32"}));
   flags->add_option("--max-model-len", command.max_model_len, "The context in tokens (default: the model's)")
       ->check(AtLeast(kMinContext));
+  flags->add_flag("--allow-long-max-model-len", command.allow_long_max_model_len, "Let the context pass the model's");
+  flags->add_option("--quantization", command.quantization, "Round float weights to this type")
+      ->check(CLI::IsMember({"int4", "int8"}));
+  flags->add_option("--lora", command.lora, "The folder of a PEFT adapter to compile in")
+      ->check(CLI::ExistingDirectory.description(""));
   flags->add_option("--max-num-seqs", command.max_num_seqs, "The most sequences in a step (default: 256)")
       ->check(AtLeast(1));
   flags
