@@ -71,7 +71,7 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(KernelSources& kernels) : kernels_(kernels) {}
 
   absl::Status Lower(mlir::Operation* op, StepBuilder& steps) override {
-    const absl::Status status = Dispatch(op, steps);
+    absl::Status status = Dispatch(op, steps);
     if (status.ok()) return status;
     return InContext(absl::StrCat("cannot compile ", vlm::NameOf(op->getLoc()), " for sm_90"), status);
   }

@@ -137,7 +137,8 @@ void PackQuantized(const QuantizedSource& source, const WeightShape& shape, cons
 }
 
 template <typename PackRows>
-PackedWeight InBlocks(const std::string& key, const WeightShape& shape, const ColumnPairs& pairs, PackRows pack_rows) {
+PackedWeight InBlocks(const std::string& key, const WeightShape& shape, const ColumnPairs& pairs,
+                      const PackRows& pack_rows) {
   return {.key = absl::StrCat("tiles of ", key, ": ", pairs.Key()),
           .bytes = shape.tiles * shape.TileBytes(),
           .block_bytes = kBlockTiles * shape.TileBytes(),

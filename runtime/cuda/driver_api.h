@@ -8,21 +8,17 @@
 namespace vlmc {
 
 // cuda.h maps several of these names to versioned symbols, which the expansion of this list follows.
-#define VLMC_DRIVER_FUNCTIONS(X)                                                                                       \
-  X(cuCtxSetCurrent)                                                                                                   \
-  X(cuCtxSynchronize)                                                                                                  \
-  X(cuDeviceGet)                                                                                                       \
-  X(cuDeviceGetAttribute)                                                                                              \
-  X(cuDeviceGetName)                                                                                                   \
-  X(cuDevicePrimaryCtxRelease)                                                                                         \
-  X(cuDevicePrimaryCtxRetain)                                                                                          \
-  X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
-      X(cuFuncSetAttribute) X(cuGetErrorString) X(cuGraphDestroy) X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) \
-          X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) X(cuMemAllocHost) X(cuMemFree) X(cuMemFreeHost) \
-              X(cuMemGetInfo) X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyHtoDAsync) X(cuMemsetD8Async)        \
-                  X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) X(cuStreamBeginCapture)                 \
-                      X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize)                \
-                          X(cuTensorMapEncodeTiled)
+// clang-format off
+#define VLMC_DRIVER_FUNCTIONS(X) \
+  X(cuCtxSetCurrent) X(cuCtxSynchronize) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDeviceGetName) \
+  X(cuDevicePrimaryCtxRelease) X(cuDevicePrimaryCtxRetain) X(cuDriverGetVersion) X(cuEventCreate) X(cuEventDestroy) \
+  X(cuEventRecord) X(cuEventSynchronize) X(cuFuncSetAttribute) X(cuGetErrorString) X(cuGraphDestroy) \
+  X(cuGraphExecDestroy) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuInit) X(cuLaunchKernelEx) X(cuMemAlloc) \
+  X(cuMemAllocHost) X(cuMemFree) X(cuMemFreeHost) X(cuMemGetInfo) X(cuMemcpyDtoDAsync) X(cuMemcpyDtoHAsync) \
+  X(cuMemcpyHtoDAsync) X(cuMemsetD8Async) X(cuModuleGetFunction) X(cuModuleLoadData) X(cuModuleUnload) \
+  X(cuStreamBeginCapture) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamEndCapture) X(cuStreamSynchronize) \
+  X(cuTensorMapEncodeTiled)
+// clang-format on
 
 // The CUDA driver, opened at run time so that vlmrun also starts on hosts without one.
 struct DriverApi {

@@ -29,12 +29,11 @@ constexpr auto kXGrammarFormats =
 // XGrammar's own patterns for these allow 31 February, a 61st second and 127.0.0.01. Empty for any other format.
 std::string PatternOfFormat(std::string_view format) {
   const std::string leap = "(0[48]|[2468][048]|[13579][26])";
-  const std::string date =
-      R"(((\d{3}[1-9]|\d\d[1-9]0|\d[1-9]00|[1-9]000)-)"
-      R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(\d\d)" +
-      leap + "|" + leap + "00)-02-29)";
+  std::string date = R"(((\d{3}[1-9]|\d\d[1-9]0|\d[1-9]00|[1-9]000)-)"
+                     R"(((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(\d\d)" +
+                     leap + "|" + leap + "00)-02-29)";
   const std::string minute = R"(([01]\d|2[0-3]):[0-5]\d)";
-  const std::string time = minute + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minute + ")";
+  std::string time = minute + R"(:[0-5]\d(\.\d{1,9})?(Z|[+-])" + minute + ")";
   const std::string byte = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
   if (format == "date") return date;
   if (format == "time") return time;

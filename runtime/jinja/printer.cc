@@ -19,7 +19,7 @@ std::string FloatRepr(double value) {
   const auto format = fixed ? std::chars_format::fixed : std::chars_format::scientific;
   char digits[32];
   std::string text(digits, std::to_chars(digits, std::end(digits), value, format).ptr);
-  if (fixed && text.find('.') == std::string::npos) text += ".0";
+  if (fixed && !text.contains('.')) text += ".0";
   return text;
 }
 
@@ -59,7 +59,7 @@ void WriteQuoted(TextBuilder& out, std::string_view text, std::string_view quote
 }
 
 void WriteStringRepr(TextBuilder& out, std::string_view text) {
-  const bool use_double = text.find('\'') != std::string_view::npos && text.find('"') == std::string_view::npos;
+  const bool use_double = text.contains('\'') && !text.contains('"');
   WriteQuoted(out, text, use_double ? "\"" : "'", [](uint32_t code) {
     if (IsPrintable(code)) return std::string();
     if (code < 0x100) return absl::StrFormat("\\x%02x", code);

@@ -32,7 +32,7 @@ absl::Status TakeText(Json& object, const char* name, const std::string& field, 
 
 // Templates take an object where the API has its text. A model's flawed arguments come back too, and stay text.
 absl::StatusOr<Json> ReadArguments(Json arguments) {
-  if (arguments.is_null() || arguments == "") return Json::object();
+  if (arguments.is_null() || arguments == Json("")) return Json::object();
   if (arguments.is_object()) return arguments;
   if (!arguments.is_string()) return Mismatch("a string of JSON", arguments);
   absl::StatusOr<Json> parsed = ParseJson(arguments.get_ref<const std::string&>(), kBodyLimits);

@@ -39,7 +39,7 @@ absl::Status ReadMediaLimits(std::string_view text, MediaLimits& limits) {
 absl::Status ApplyTemplate(const std::string& flag, Prompter& prompter) {
   if (flag.empty()) return absl::OkStatus();
   std::string source = flag;
-  if (std::error_code ignored; std::filesystem::exists(flag, ignored) || flag.find('{') == std::string::npos) {
+  if (std::error_code ignored; std::filesystem::exists(flag, ignored) || !flag.contains('{')) {
     ASSIGN_OR_RETURN(source, ReadFile(flag));
   }
   if (source.empty()) return Invalid("the file is empty");

@@ -64,7 +64,8 @@ class TestModel {
     return Allows(spec, tokens);
   }
 
-  void Expect(const GrammarSpec& spec, std::vector<std::string_view> good, std::vector<std::string_view> bad) const {
+  void Expect(const GrammarSpec& spec, const std::vector<std::string_view>& good,
+              const std::vector<std::string_view>& bad) const {
     for (const std::string_view reply : good) EXPECT_TRUE(Allows(spec, reply)) << spec.text << " refuses " << reply;
     for (const std::string_view reply : bad) EXPECT_FALSE(Allows(spec, reply)) << spec.text << " allows " << reply;
   }

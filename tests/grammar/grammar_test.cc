@@ -12,10 +12,10 @@ using testing::IsEmpty;
 
 constexpr int32_t kFirstExtra = kEndToken + 1;
 
-const TestModel model;
+const TestModel kModel;
 
 TEST(Mask, HasTheTokensThatFitAndStopsOnlyAtTheEnd) {
-  const std::unique_ptr<Constraint> constraint = model.Start({kChoice, R"(["ab", "abc"])"});
+  const std::unique_ptr<Constraint> constraint = kModel.Start({kChoice, R"(["ab", "abc"])"});
   EXPECT_THAT(TestModel::Allowed(*constraint), ElementsAre('a', kFirstExtra, kFirstExtra + 1));
   for (const int32_t token : Tokens{'b', kEndToken, TestModel::kVocabSize - 1, TestModel::kVocabSize, -1}) {
     EXPECT_FALSE(constraint->Accept(token));
@@ -41,24 +41,24 @@ TEST(Mask, HasNoSpecialTokenThatTheGrammarDoesNotName) {
 
 TEST(Choice, IsLiteralText) {
   const std::vector<std::string_view> choices = {"", "a|b", "\"\\\n\t\b\x01", "é€😀", "# x", std::string_view("\0", 1)};
-  model.Expect({kChoice, WriteJson(choices)}, choices, {"a", "é"});
+  kModel.Expect({kChoice, WriteJson(choices)}, choices, {"a", "é"});
 }
 
 TEST(Ebnf, MayRecurse) {
   const GrammarSpec spec = {kEbnf, "root ::= \"(\" root* \")\" | digit\ndigit ::= [0-9]"};
-  model.Expect(spec, {"1", "(()2)"}, {"(()", "12"});
-  for (const std::string& reply : model.Walks(spec, 50)) {
+  kModel.Expect(spec, {"1", "(()2)"}, {"(()", "12"});
+  for (const std::string& reply : kModel.Walks(spec, 50)) {
     EXPECT_EQ(std::ranges::count(reply, '('), std::ranges::count(reply, ')')) << reply;
   }
-  EXPECT_THAT(model.Refusal({kEbnf, "root ::= missing"}), HasSubstr("missing"));
-  EXPECT_THAT(model.Refusal({kEbnf, "start: \"a\""}), HasSubstr("must be GBNF"));
+  EXPECT_THAT(kModel.Refusal({kEbnf, "root ::= missing"}), HasSubstr("missing"));
+  EXPECT_THAT(kModel.Refusal({kEbnf, "start: \"a\""}), HasSubstr("must be GBNF"));
 }
 
 TEST(Reasoning, IsFreeUpToItsEnd) {
   GrammarSpec spec = {.kind = kRegex, .text = "\\d", .reasoning_end = "</think>"};
-  model.Expect(spec, {"hm</think>1", "</think>\n\n1"}, {"1", "hm</think>a"});
+  kModel.Expect(spec, {"hm</think>1", "</think>\n\n1"}, {"1", "hm</think>a"});
   spec.reasoning_start = "<think>";
-  model.Expect(spec, {"1", "<think>hm</think>1"}, {"hm</think>1", "<think>1"});
+  kModel.Expect(spec, {"1", "<think>hm</think>1"}, {"hm</think>1", "<think>1"});
 
   const TestModel marked({"<think>", "</think>"}, /*special=*/true);
   EXPECT_TRUE(marked.Allows(spec, Tokens{kFirstExtra, 'h', kFirstExtra + 1, '1'}));
@@ -109,12 +109,12 @@ TEST(Compiler, SharesAGrammarAmongThreadsAndNamesEachOnesField) {
   std::vector<std::shared_ptr<const Grammar>> grammars(4);
   std::vector<std::jthread> threads;
   threads.reserve(grammars.size());
-  for (auto& grammar : grammars) threads.emplace_back([&] { grammar = *model.compiler().Compile({kRegex, "x{99}"}); });
+  for (auto& grammar : grammars) threads.emplace_back([&] { grammar = *kModel.compiler().Compile({kRegex, "x{99}"}); });
   threads.clear();
   EXPECT_THAT(grammars, testing::Each(grammars[0]));
-  EXPECT_NE(*model.compiler().Compile({kChoice, R"(["x"])"}), *model.compiler().Compile({kRegex, R"(["x"])"}));
+  EXPECT_NE(*kModel.compiler().Compile({kChoice, R"(["x"])"}), *kModel.compiler().Compile({kRegex, R"(["x"])"}));
   for (const char* field : {"one", "two"}) {
-    EXPECT_EQ(FieldOf(model.compiler().Compile({kRegex, "(", field}).status()), field);
+    EXPECT_EQ(FieldOf(kModel.compiler().Compile({kRegex, "(", field}).status()), field);
   }
 }
 
@@ -123,7 +123,7 @@ TEST(Limits, LargeGrammarsAreRefused) {
   EXPECT_THAT(hasty.Refusal({kRegex, Repeated("a", kMaxGrammarBytes + 1)}), HasSubstr("is over 1048576 bytes"));
   EXPECT_THAT(hasty.Refusal({kRegex, Repeated(".{99}", 9999)}), HasSubstr("takes too much work"));
   EXPECT_THAT(hasty.Refusal({kEbnf, "root ::= " + Repeated("[^a]{1,99} ", 9999)}), HasSubstr("takes too much work"));
-  EXPECT_THAT(model.Refusal({kEbnf, R"(root ::= Regex("a"))"}), HasSubstr("Regex"));
+  EXPECT_THAT(kModel.Refusal({kEbnf, R"(root ::= Regex("a"))"}), HasSubstr("Regex"));
   EXPECT_TRUE(hasty.Allows({kRegex, "a"}, "a"));
 }
 
@@ -134,12 +134,12 @@ TEST(Limits, ALongChainOfReferencesIsRefused) {
   }
   definitions.push_back(true);
   const Json schema = {{"$ref", "#/$defs/0"}, {"$defs", definitions}};
-  EXPECT_THAT(model.Refusal({kJsonSchema, WriteJson(schema)}), HasSubstr("nested too deeply"));
+  EXPECT_THAT(kModel.Refusal({kJsonSchema, WriteJson(schema)}), HasSubstr("nested too deeply"));
 }
 
 TEST(Limits, AReplyThatGetsEverSlowerIsCutOff) {
-  const std::unique_ptr<Constraint> ambiguous = model.Start({kEbnf, R"(root ::= root root | "a")"});
-  const std::unique_ptr<Constraint> regex = model.Start({kRegex, "(a*a*)*"});
+  const std::unique_ptr<Constraint> ambiguous = kModel.Start({kEbnf, R"(root ::= root root | "a")"});
+  const std::unique_ptr<Constraint> regex = kModel.Start({kRegex, "(a*a*)*"});
   int length = 0;
   while (length < 20'000 && !TestModel::Allowed(*ambiguous).empty() && ambiguous->Accept('a')) ++length;
   EXPECT_GT(length, 20);

@@ -6,7 +6,7 @@
 namespace vlmc {
 namespace {
 
-const TestModel model;
+const TestModel kModel;
 
 // Of a, b and c, in the syntax that POSIX shares with JavaScript.
 std::string RandomRegex(std::mt19937& random, int depth) {
@@ -35,8 +35,8 @@ TEST(Regex, RandomOnesMatchWhatTheCLibrarySays) {
     const GrammarSpec quoted = {kJsonSchema, WriteJson({{"pattern", regex}})};
     for (const std::string& text : texts) {
       const bool matches = regexec(&judge, text.c_str(), 0, nullptr, 0) == 0;
-      EXPECT_EQ(model.Allows(plain, text), matches) << regex << " on " << text;
-      EXPECT_EQ(model.Allows(quoted, '"' + text + '"'), matches) << regex << " on " << text;
+      EXPECT_EQ(kModel.Allows(plain, text), matches) << regex << " on " << text;
+      EXPECT_EQ(kModel.Allows(quoted, '"' + text + '"'), matches) << regex << " on " << text;
     }
     regfree(&judge);
     if (HasFailure()) break;
@@ -44,23 +44,24 @@ TEST(Regex, RandomOnesMatchWhatTheCLibrarySays) {
 }
 
 TEST(Regex, SkippedAndRepeatedGroupsLeaveNoLoopOpen) {
-  model.Expect({kRegex, "(ab+)?"}, {"", "abb"}, {"b"});
-  model.Expect({kRegex, "(ab+|c){2,}"}, {"cc", "cabbc"}, {"c", "ccb"});
-  model.Expect({kRegex, "(ab){200,}"}, {Repeated("ab", 200), Repeated("ab", 203)}, {Repeated("ab", 199)});
+  kModel.Expect({kRegex, "(ab+)?"}, {"", "abb"}, {"b"});
+  kModel.Expect({kRegex, "(ab+|c){2,}"}, {"cc", "cabbc"}, {"c", "ccb"});
+  kModel.Expect({kRegex, "(ab){200,}"}, {Repeated("ab", 200), Repeated("ab", 203)}, {Repeated("ab", 199)});
 }
 
 TEST(Regex, ReadsTheSyntaxOfJavaScriptAndPython) {
-  model.Expect({kRegex, R"(^(?:a$|\Ab\Z)|(?P<name>c+?))"}, {"a", "b", "cc"}, {"", "ab"});
-  model.Expect({kRegex, "a.b"}, {"a-b", "a€b"}, {"a\nb"});
-  model.Expect({kRegex, R"([\^a][\w-.]\-\x41b\u00e9\ )"}, {"^--Abé ", "a.-Abé "}, {"b--Abé "});
-  model.Expect({kRegex, R"({"a{,2}": {1,x}]})"}, {R"({"": {1,x}]})", R"({"aa": {1,x}]})"}, {R"({"aaa": {1,x}]})"});
-  model.Expect({kRegex, ""}, {""}, {"a"});
+  kModel.Expect({kRegex, R"(^(?:a$|\Ab\Z)|(?P<name>c+?))"}, {"a", "b", "cc"}, {"", "ab"});
+  kModel.Expect({kRegex, "a.b"}, {"a-b", "a€b"}, {"a\nb"});
+  kModel.Expect({kRegex, R"([\^a][\w-.]\-\x41b\u00e9\ )"}, {"^--Abé ", "a.-Abé "}, {"b--Abé "});
+  kModel.Expect({kRegex, R"({"a{,2}": {1,x}]})"}, {R"({"": {1,x}]})", R"({"aa": {1,x}]})"}, {R"({"aaa": {1,x}]})"});
+  kModel.Expect({kRegex, ""}, {""}, {"a"});
 }
 
 TEST(Regex, ACharacterIsValidUtf8) {
   for (const GrammarSpec& spec : {GrammarSpec{kRegex, "[^a]"}, GrammarSpec{kEbnf, "root ::= [^a]"}}) {
-    model.Expect(spec, {"\x7F", "\u0080", "\u07FF", "\u0800", "\uD7FF", "\uE000", "\uFFFF", "\U00010000", "\U0010FFFF"},
-                 {"\xC1\xA1", "\xE0\x81\xA1", "\xED\xA0\x80", "\xF0\x80\x81\xA1", "\xF4\x90\x80\x80", "\xC3"});
+    kModel.Expect(spec,
+                  {"\x7F", "\u0080", "\u07FF", "\u0800", "\uD7FF", "\uE000", "\uFFFF", "\U00010000", "\U0010FFFF"},
+                  {"\xC1\xA1", "\xE0\x81\xA1", "\xED\xA0\x80", "\xF0\x80\x81\xA1", "\xF4\x90\x80\x80", "\xC3"});
   }
 }
 
@@ -82,7 +83,7 @@ TEST(Regex, RefusesWhatItCannotEnforce) {
       {"a{3,2}", "Invalid repetition count"},
       {R"([^\s\S])", "no reply matches"},
       {Repeated("(", 100'000) + Repeated(")", 100'000), "nested more than 100 deep"}};
-  for (const auto& [regex, message] : cases) EXPECT_THAT(model.Refusal({kRegex, regex}), HasSubstr(message));
+  for (const auto& [regex, message] : cases) EXPECT_THAT(kModel.Refusal({kRegex, regex}), HasSubstr(message));
 }
 
 }  // namespace

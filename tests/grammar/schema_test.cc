@@ -5,20 +5,20 @@
 namespace vlmc {
 namespace {
 
-const TestModel model;
+const TestModel kModel;
 
-void Expect(std::string schema, std::vector<std::string_view> good, std::vector<std::string_view> bad) {
-  model.Expect({kJsonSchema, std::move(schema)}, std::move(good), std::move(bad));
+void Expect(std::string schema, const std::vector<std::string_view>& good, const std::vector<std::string_view>& bad) {
+  kModel.Expect({kJsonSchema, std::move(schema)}, good, bad);
 }
 
 TEST(Schema, RandomRepliesAreStrictJson) {
-  for (const std::string& reply : model.Walks({kJsonObject}, 200)) {
+  for (const std::string& reply : kModel.Walks({kJsonObject}, 200)) {
     // A number may be too large for a double.
     const absl::StatusOr<Json> value = ParseJson(reply);
     EXPECT_TRUE(value.ok() ? value->is_object() : value.status().message().contains("overflow")) << reply;
   }
   for (const char* schema : {R"({"type": "string"})", R"({"maxLength": 9})", R"({"pattern": "é?[^a]{0,150}"})"}) {
-    for (const std::string& reply : model.Walks({kJsonSchema, schema}, 100))
+    for (const std::string& reply : kModel.Walks({kJsonSchema, schema}, 100))
       EXPECT_TRUE(ParseJson(reply).ok()) << reply;
   }
 }
@@ -55,7 +55,7 @@ TEST(Schema, ObjectsHaveWhatIsRequiredAndNothingUnasked) {
   Expect(R"({"properties": {"a": {}, "b": false}})", {"{}", R"({"a": 1})"}, {R"({"b": 1})", R"({"c": 1})"});
   const std::string open = R"({"properties": {"a": {"type": "null"}}, "additionalProperties": {"type": "integer"}})";
   Expect(open, {R"({"a": null, "ab": 1})"}, {R"({"a": 1})", R"({"\u0061": 1})"});
-  model.Expect({.kind = kJsonSchema, .text = open, .additional_properties = false}, {"{}"}, {R"({"ab": 1})"});
+  kModel.Expect({.kind = kJsonSchema, .text = open, .additional_properties = false}, {"{}"}, {R"({"ab": 1})"});
   Expect(R"({"properties": {"é": {"type": "null"}}, "additionalProperties": true})", {R"({"é": null})"},
          {R"({"é": 1})"});
   Expect(R"({"patternProperties": {"^x\\d$": {"type": "null"}}})", {R"({"x1": null})"}, {R"({"x1": 1})"});
@@ -79,8 +79,8 @@ TEST(Schema, NoReplyMatchesTwoSchemasOfOneOf) {
 TEST(Schema, ReferencesMayRecurse) { Expect(R"({"type": "array", "items": {"$ref": "#"}})", {"[[], [[]]]"}, {"[1]"}); }
 
 TEST(Schema, WhiteSpaceIsBoundedOrFixed) {
-  model.Expect({kJsonObject}, {"{" + Repeated("\n", 40) + "}"}, {"{" + Repeated("\n", 41) + "}", "[]", " {}"});
-  model.Expect({.any_whitespace = false}, {R"({"a": 1, "b": [1, 2]})"}, {R"({"a":1})", R"({ "a": 1})"});
+  kModel.Expect({kJsonObject}, {"{" + Repeated("\n", 40) + "}"}, {"{" + Repeated("\n", 41) + "}", "[]", " {}"});
+  kModel.Expect({.any_whitespace = false}, {R"({"a": 1, "b": [1, 2]})"}, {R"({"a":1})", R"({ "a": 1})"});
 }
 
 TEST(Schema, RefusesByNameWhatItCannotEnforce) {
@@ -111,7 +111,7 @@ TEST(Schema, RefusesByNameWhatItCannotEnforce) {
       {R"({"type": "string", "const": 1})", "no value matches"},
       {R"({"type": "integer", "minimum": 2, "maximum": 1})", "minimum greater than maximum"},
       {"[1]", "a schema must be an object"}};
-  for (const auto& [schema, message] : cases) EXPECT_THAT(model.Refusal({kJsonSchema, schema}), HasSubstr(message));
+  for (const auto& [schema, message] : cases) EXPECT_THAT(kModel.Refusal({kJsonSchema, schema}), HasSubstr(message));
 }
 
 }  // namespace

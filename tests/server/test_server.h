@@ -56,7 +56,7 @@ class Client {
 
   // Up to and including `mark`, or else to the end of the connection.
   std::string ReadThrough(std::string_view mark) {
-    while (buffer_.find(mark) == std::string::npos) {
+    while (!buffer_.contains(mark)) {
       if (!Fill()) return Take(buffer_.size());
     }
     return Take(buffer_.find(mark) + mark.size());
@@ -69,7 +69,7 @@ class Client {
     constexpr std::string_view kLength = "Content-Length: ";
     if (const size_t length = response.head.find(kLength); length != std::string::npos) {
       response.body = Take(std::stoul(response.head.substr(length + kLength.size())));
-    } else if (response.head.find("Transfer-Encoding: chunked") != std::string::npos) {
+    } else if (response.head.contains("Transfer-Encoding: chunked")) {
       for (size_t size = 1; size > 0;) {
         size = std::stoul(ReadThrough("\r\n"), nullptr, 16);
         response.body += Take(size);

@@ -69,7 +69,7 @@ class LoopbackServer {
       const size_t start = request.find(' ') + 1;
       const std::string reply = handler_(request.substr(start, request.find(' ', start) - start));
       send(client, reply.data(), reply.size(), MSG_NOSIGNAL);
-      if (reply.find(kClose) != std::string::npos) return;
+      if (reply.contains(kClose)) return;
     }
   }
 
