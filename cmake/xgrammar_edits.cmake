@@ -13,6 +13,8 @@ xgrammar_edit(fsm.cc "int AddState() {" "@ Spend(24);")
 xgrammar_edit(fsm.cc "void AddEdge(int from, int to, int32_t min, int32_t max) {" "@ Spend(12);")
 xgrammar_edit(earley_parser.cc "::Scan(const ParserState& state, const uint8_t ch) {" "@ Spend();")
 xgrammar_edit(earley_parser.cc "::IsVisited(const ParserState& state) const {" "@ Spend();")
+xgrammar_edit(earley_parser.cc "StateEqualForParsing()(s.second, state_)" "Spend(), @")
+xgrammar_edit(earley_parser.cc " : parent_states_map) {" "@ Spend();")
 xgrammar_edit(grammar_compiler.cc "if (token.find(" "if (Spend(), token.find(")
 xgrammar_edit(grammar_compiler.cc "= grammar_matcher.GetAdaptiveTokenMask(is_root_rule);"
               "@ Spend(MemorySize(cur_adaptive_token_mask_cache));")

@@ -4,14 +4,12 @@ namespace vlmc {
 namespace {
 
 // Both files are ASCII.
-// NOLINTBEGIN(clang-diagnostic-c23-extensions)
 constexpr char kMarkup[] = {
 #embed "chat_page.html"
 };
 constexpr char kScript[] = {
 #embed "chat_page.js"
 };
-// NOLINTEND(clang-diagnostic-c23-extensions)
 
 }  // namespace
 

@@ -213,7 +213,8 @@ TEST_F(Import, ChecksItsOptions) {
   EXPECT_TRUE(Run().value().text->explicit_max_model_len);
   options_.max_model_len = 1001;
   EXPECT_EQ(ErrorOf(Run()),
-            "--max-model-len is 1001, but it must be from 1 to 1000, the model's max_position_embeddings; --allow-long-max-model-len lifts that");
+            "--max-model-len is 1001, but it must be from 1 to 1000, the model's max_position_embeddings; "
+            "--allow-long-max-model-len lifts that");
   options_ = {.max_sequences = 0};
   EXPECT_THAT(ErrorOf(Run()), HasSubstr("--max-num-seqs is 0"));
   options_ = {.max_batched_tokens = 1 << 20};

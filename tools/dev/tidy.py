@@ -19,6 +19,9 @@ from pathlib import Path
 PRECOMPILED_HEADER = re.compile(r" -Winvalid-pch| -fpch-preprocess| -include \S*cmake_pch\S*")
 
 
+GCC_DIALECT = ["--extra-arg=-Wno-c23-extensions"]  # GCC takes #embed in C++23 without a warning.
+
+
 @dataclass(frozen=True)
 class Unit:
     source: Path
@@ -58,7 +61,7 @@ def check(unit: Unit, build: Path, stamps: Path) -> bool:
     if stamp.exists():
         return True
     result = subprocess.run(
-        ["clang-tidy", "--quiet", "-p", build / "tidy", unit.source], capture_output=True, text=True
+        ["clang-tidy", "--quiet", *GCC_DIALECT, "-p", build / "tidy", unit.source], capture_output=True, text=True
     )
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
