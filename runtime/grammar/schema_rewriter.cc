@@ -183,7 +183,8 @@ class SchemaRewriter {
         ASSIGN_OR_RETURN(const Json own, FlattenSchema(schema, root_));
         ASSIGN_OR_RETURN(const Json others, FlattenSchema(PropertySchema(other, name), root_));
         if (other.contains("patternProperties") || !DifferInTypeOrValue(own, others)) continue;
-        if (!Lists(ValueOf(option, "required"), name)) option["required"].push_back(std::string(name));
+        Json required = name;  // A new key in `option` moves what `name` refers to.
+        if (!Lists(ValueOf(option, "required"), required)) option["required"].push_back(std::move(required));
         return absl::OkStatus();
       }
     }
