@@ -40,28 +40,39 @@ Constant::Constant(mlir::Value value, const WeightSource& source)
       if (!parts_.empty()) key_ += ", ";
       key_ += parts_.emplace_back(operand, source).key();
     }
-    key_ += ")";
+    if (auto concat = value.getDefiningOp<vlm::ConcatOp>()) stacked_ = static_cast<int64_t>(concat.getStacked());
+    key_ += stacked_ == 1 ? ")" : absl::StrCat(") in ", stacked_);
   }
 }
 
 void Constant::ReadRows(int64_t first, int64_t count, std::span<std::byte> out) const {
   if (source_ != nullptr) return source_->ReadRows(key_, first, count, out.first(count * row_bytes()));
   std::ranges::copy(literal_, out.begin());
+  if (parts_.empty()) return;
+  const int64_t matrix_rows = rows_ / stacked_;
+  for (int64_t row = first, taken = 0; row < first + count; row += taken) {
+    taken = std::min(first + count - row, matrix_rows - row % matrix_rows);
+    ReadParts(row / matrix_rows, row % matrix_rows, taken, out.subspan((row - first) * row_bytes()));
+  }
+}
+
+void Constant::ReadParts(int64_t matrix, int64_t first, int64_t count, std::span<std::byte> out) const {
   for (const Constant& part : parts_) {
-    const int64_t taken = std::clamp<int64_t>(part.rows() - first, 0, count);
+    const int64_t part_rows = part.rows() / stacked_;
+    const int64_t taken = std::clamp<int64_t>(part_rows - first, 0, count);
     if (taken > 0 && part.element() == element_) {
-      part.ReadRows(first, taken, out);
+      part.ReadRows(matrix * part_rows + first, taken, out);
     } else if (taken > 0) {
       std::vector<std::byte> stored(taken * part.row_bytes());
-      part.ReadRows(first, taken, stored);
+      part.ReadRows(matrix * part_rows + first, taken, stored);
       ConvertFloats(part.element(), stored, element_, out);
     }
     if (part.columns() < columns_) SpreadRows(taken, part.columns() * BytesOf(element_), row_bytes(), out.data());
     out = out.subspan(taken * row_bytes());
     count -= taken;
-    first = std::max<int64_t>(0, first - part.rows());
+    first = std::max<int64_t>(0, first - part_rows);
   }
-  if (!parts_.empty()) std::ranges::fill(out.first(count * row_bytes()), std::byte{0});  // The rows that padding adds.
+  std::ranges::fill(out.first(count * row_bytes()), std::byte{0});  // The rows that padding adds.
 }
 
 }  // namespace vlmc

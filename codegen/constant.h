@@ -27,6 +27,9 @@ class Constant {
   void ReadRows(int64_t first, int64_t count, std::span<std::byte> out) const;
 
  private:
+  // Rows of one matrix of the stack.
+  void ReadParts(int64_t matrix, int64_t first, int64_t count, std::span<std::byte> out) const;
+
   std::string key_;
   int64_t rows_;
   int64_t columns_;
@@ -35,6 +38,7 @@ class Constant {
   const WeightSource* source_ = nullptr;
   std::vector<std::byte> literal_;
   std::vector<Constant> parts_;
+  int64_t stacked_ = 1;
 };
 
 }  // namespace vlmc

@@ -22,17 +22,18 @@ Element ElementOf(mlir::Type type) {
   if (type.isF32()) return Element::kF32;
   if (type.isF16()) return Element::kF16;
   if (type.isBF16()) return Element::kBf16;
+  if (type.isFloat(8)) return Element::kF8;
   if (type.isInteger(32)) return Element::kI32;
   return type.isInteger(8) ? Element::kU8 : Element::kU4;
 }
 
 std::string_view NameOf(Element element) {
-  constexpr std::array<std::string_view, 6> kNames = {"f32", "f16", "bf16", "i32", "ui8", "ui4"};
+  constexpr std::array<std::string_view, 7> kNames = {"f32", "f16", "bf16", "i32", "ui8", "ui4", "fp8"};
   return kNames[static_cast<int>(element)];
 }
 
 int64_t BytesOf(Element element) {
-  constexpr std::array<int64_t, 6> kBytes = {4, 2, 2, 4, 1, 1};
+  constexpr std::array<int64_t, 7> kBytes = {4, 2, 2, 4, 1, 1, 1};
   return kBytes[static_cast<int>(element)];
 }
 

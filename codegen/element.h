@@ -9,7 +9,7 @@
 
 namespace vlmc {
 
-enum class Element : uint8_t { kF32, kF16, kBf16, kI32, kU8, kU4 };
+enum class Element : uint8_t { kF32, kF16, kBf16, kI32, kU8, kU4, kF8 };
 
 Element ElementOf(mlir::Type type);
 // As MLIR spells it.

@@ -33,7 +33,7 @@ class StepBuilder {
 
   // The dense, row-major memory of a tensor: its port, a constant in plain layout, or else a new part of the arena.
   mlir::Value BufferOf(mlir::Value tensor);
-  // The i32 input that holds the tensor's symbolic row count.
+  // The i32 input that holds the symbol of the tensor's rows, which are `RowsAttr::getTimes` times as many.
   mlir::Value RowCountOf(mlir::Value tensor);
   // The part of page 0 that holds a layer: its keys, then its values. For a `vlm.kv_scratch`, all its pages.
   mlir::Value KvLayer(mlir::Value cache, int64_t layer);

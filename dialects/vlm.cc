@@ -28,6 +28,8 @@ mlir::Operation* FusionOp::getAnchorOp() {
   return getAnchor().empty() ? nullptr : getAnchor().front().getTerminator()->getPrevNode();
 }
 
+int64_t MatmulOp::getStacked() { return RowBoundOf(getWeights()) / ColumnsOf(getResult()); }
+
 mlir::RankedTensorType MatrixLike(mlir::Value like, int64_t columns, mlir::Type element) {
   const mlir::RankedTensorType type = TensorTypeOf(like);
   return mlir::RankedTensorType::get({type.getDimSize(0), columns}, element, type.getEncoding());

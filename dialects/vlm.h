@@ -28,6 +28,12 @@ inline mlir::RankedTensorType TensorTypeOf(mlir::Value value) {
   return llvm::cast<mlir::RankedTensorType>(value.getType());
 }
 inline mlir::Type ElementTypeOf(mlir::Value value) { return TensorTypeOf(value).getElementType(); }
+inline bool IsFp8(mlir::Type element) { return llvm::isa<mlir::Float8E4M3FNType>(element); }
+inline bool IsFp8(mlir::Value value) { return IsFp8(ElementTypeOf(value)); }
+// Whether the input is in FP8, or was rounded to it.
+inline bool TakesFp8(MatmulOp matmul) {
+  return IsFp8(matmul.getInput()) || matmul.getInput().getDefiningOp<RoundToFp8Op>();
+}
 // The size of the last axis.
 inline int64_t ColumnsOf(mlir::Value value) { return TensorTypeOf(value).getShape().back(); }
 // Null for a static shape, and before `vlm-infer-shapes`.
@@ -38,6 +44,12 @@ inline RowsAttr RowsOf(mlir::Value value) {
 inline int64_t RowBoundOf(mlir::Value value) {
   const RowsAttr rows = RowsOf(value);
   return rows ? rows.getBound() : TensorTypeOf(value).getDimSize(0);
+}
+
+// The most that the rows' symbol can be.
+inline int64_t TokenBoundOf(mlir::Value value) {
+  const RowsAttr rows = RowsOf(value);
+  return RowBoundOf(value) / (rows ? rows.getTimes() : 1);
 }
 
 // A matrix with the rows of `like`.

@@ -11,7 +11,8 @@ def VlmDialect : Dialect {
   let summary = "Tensor operations of language models, over a flat batch of tokens";
   let description = [{
     An activation is a row-major matrix whose row count is symbolic. Arithmetic is in f32, whatever the operands' types,
-    and only `vlm.cast` and `vlm.kv_write` round.
+    and only `vlm.cast`, `vlm.quantize`, `vlm.round_to_fp8` and `vlm.kv_write` round. FP8 is `f8E4M3FN`, whose largest
+    value is 448.
 
     A `func.func` is an entry point of the plan. `vlm.input` on an argument names a value that the host supplies with
     each job; `vlm.output` on a result names a buffer that stays on the device, and on an argument reads that buffer.
@@ -27,10 +28,14 @@ def Vlm_RowsAttr : AttrDef<VlmDialect, "Rows"> {
   let summary = "The symbolic row count of a tensor, as its encoding";
   let description = [{
     `tensor<?x64xf32, #vlm.rows<"num_tokens", 8>>` has as many rows as the i32 input `num_tokens` says, and 8 at most.
-    The bound is 0 until `vlm-infer-shapes` has run.
+    With `"num_tokens" * 2, 16` it has twice as many, and 16 at most. The bound is 0 until `vlm-infer-shapes` has run.
   }];
-  let parameters = (ins StringRefParameter<>:$symbol, DefaultValuedParameter<"int64_t", "0">:$bound);
-  let assemblyFormat = "`<` $symbol (`,` $bound^)? `>`";
+  let parameters = (ins StringRefParameter<>:$symbol, DefaultValuedParameter<"int64_t", "0">:$bound,
+                        DefaultValuedParameter<"int64_t", "1">:$times);
+  let builders = [AttrBuilder<(ins "::llvm::StringRef":$symbol, "int64_t":$bound), [{
+    return $_get($_ctxt, symbol, bound, 1);
+  }]>];
+  let assemblyFormat = "`<` $symbol (` ` `*` $times^)? (`,` $bound^)? `>`";
 }
 
 def Vlm_KvCacheType : TypeDef<VlmDialect, "KvCache"> {
@@ -68,6 +73,8 @@ def Vlm_FloatVector : 1DTensorOf<[F32, F16, BF16]>;
 def Vlm_F32Matrix : 2DTensorOf<[F32]>;
 def Vlm_Indices : 1DTensorOf<[I32]>;
 def Vlm_Records : 2DTensorOf<[I32]>;
-def Vlm_Quantized : 2DTensorOf<[UI<4>, UI8]>;
+def Vlm_Integers : 2DTensorOf<[UI<4>, UI8]>;
+def Vlm_Fp8Matrix : 2DTensorOf<[F8E4M3FN]>;
+def Vlm_FloatOrFp8Matrix : 2DTensorOf<[F32, F16, BF16, F8E4M3FN]>;
 
 #endif

@@ -43,14 +43,18 @@ def Vlm_ConstantOp : Vlm_Op<"constant", [AllTypesMatch<["value", "result"]>]> {
 def Vlm_ConcatOp : Vlm_Op<"concat"> {
   let summary = "The rows of constant matrices, one after another";
   let description = [{
+    Where each part is a stack of `stacked` matrices, the result is the stack of their concatenations.
+
     - C1: there is at least one part, and every part is constant.
     - C2: the parts and the result agree in columns and element type, and the rows add up.
+    - C3: `stacked` divides the rows of each part.
 
     ```mlir
     %w = vlm.concat %gate, %up : (tensor<8x64xf16>, tensor<8x64xf16>) -> tensor<16x64xf16>
     ```
   }];
-  let arguments = (ins Variadic<AnyRankedTensor>:$parts);
+  let arguments = (ins Variadic<AnyRankedTensor>:$parts,
+                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntPositive]>, "1">:$stacked);
   let results = (outs AnyRankedTensor:$result);
 }
 
@@ -74,7 +78,7 @@ def Vlm_DequantizeOp : Vlm_Op<"dequantize"> {
     A kernel may round the product to the type of the activations that it multiplies.
 
     - C1: the operands are constant.
-    - C2: `scales` and `zeros` are `[N, ceil(K / group_size)]`, and `zeros` has the element type of `values`.
+    - C2: `scales` and `zeros` are `[N, ceil(K / group_size)]`. Integers have `zeros` of their own type, and FP8 has none.
     - C3: the result has the shape of `values`.
 
     ```mlir
@@ -82,25 +86,90 @@ def Vlm_DequantizeOp : Vlm_Op<"dequantize"> {
         : (tensor<16x64xui4>, tensor<16x2xf16>, tensor<16x2xui4>) -> tensor<16x64xf32>
     ```
   }];
-  let arguments = (ins Vlm_Quantized:$values, Vlm_FloatMatrix:$scales, Vlm_Quantized:$zeros,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$group_size);
+  let arguments = (ins 2DTensorOf<[UI<4>, UI8, F8E4M3FN]>:$values, Vlm_FloatMatrix:$scales,
+                       Optional<Vlm_Integers>:$zeros, ConfinedAttr<I64Attr, [IntPositive]>:$group_size);
+  let results = (outs Vlm_F32Matrix:$result);
+}
+
+def Vlm_QuantizeOp : Vlm_Op<"quantize"> {
+  let summary = "Divides by scales that the checkpoint fixes, and rounds to FP8";
+  let description = [{
+    Each row is cut into `size(scales)` equal runs, and a run is divided by its scale. With `experts`, all of row `r` is
+    divided by `scales[experts[r]]` instead. Values round to nearest even, and stop at 448. Whatever reads the result
+    takes it as it is, so the scales come back in through a matmul's weights, or around an attention.
+
+    - C1: `scales` is a constant. Without `experts`, its size divides the columns.
+    - C2: the shape stays the same.
+
+    ```mlir
+    %q = vlm.quantize %x, %scale : (tensor<?x64xf32>, tensor<1xf32>) -> tensor<?x64xf8E4M3FN>
+    ```
+  }];
+  let arguments = (ins Vlm_FloatMatrix:$input, 1DTensorOf<[F32]>:$scales, Optional<Vlm_Indices>:$experts);
+  let results = (outs Vlm_Fp8Matrix:$result);
+}
+
+def Vlm_RoundToFp8Op : Vlm_Op<"round_to_fp8"> {
+  let summary = "Rounds a matmul's input to FP8, with scales that follow its values";
+  let description = [{
+    Each run `x` of `group_size` columns becomes `s * fp8(x / s)` with `s = max(1e-30, max |x|) / 448`. The last run may
+    be short. Only a matmul of FP8 weights can read the result, which a kernel holds as FP8 values and their scales.
+
+    - C1: the shape stays the same.
+
+    ```mlir
+    %y = vlm.round_to_fp8 %x {group_size = 128} : (tensor<?x256xbf16>) -> tensor<?x256xf32>
+    ```
+  }];
+  let arguments = (ins Vlm_FloatMatrix:$input, ConfinedAttr<I64Attr, [IntPositive]>:$group_size);
   let results = (outs Vlm_F32Matrix:$result);
 }
 
 def Vlm_MatmulOp : Vlm_Op<"matmul"> {
   let summary = "A linear layer without bias";
   let description = [{
-    `result[r, n] = sum over k of input[r, k] * weights[n, k]`, accumulated in f32.
+    `result[r, n] = sum over k of input[r, k] * weights[n, k]`, accumulated in f32, except that a kernel may add products
+    of two FP8 values with as few as 14 bits. With `experts`, which must not fall from one row to the next, `weights`
+    is a stack of matrices, and row `r` is multiplied by matrix `experts[r]`.
 
     - C1: `weights` is constant or dequantized.
-    - C2: `input` is `[rows, K]`, `weights` is `[N, K]` and the result is `[rows, N]`.
+    - C2: `input` is `[rows, K]` and the result is `[rows, N]`. `weights` is `[N, K]`, or `[E * N, K]` with `experts`.
+    - C3: an input that is in FP8, or was rounded to it, has FP8 weights.
 
     ```mlir
     %y = vlm.matmul %x, %w : (tensor<?x64xbf16>, tensor<16x64xbf16>) -> tensor<?x16xf32>
     ```
   }];
-  let arguments = (ins Vlm_FloatMatrix:$input, Vlm_FloatMatrix:$weights);
+  let arguments = (ins Vlm_FloatOrFp8Matrix:$input, Vlm_FloatMatrix:$weights, Optional<Vlm_Indices>:$experts);
   let results = (outs Vlm_F32Matrix:$result);
+  let builders = [OpBuilder<(ins "::mlir::Type":$result, "::mlir::Value":$input, "::mlir::Value":$weights), [{
+    build($_builder, $_state, result, input, weights, ::mlir::Value());
+  }]>];
+  let extraClassDeclaration = [{
+    // The matrices in `weights`.
+    int64_t getStacked();
+  }];
+}
+
+def Vlm_RouteOp : Vlm_Op<"route"> {
+  let summary = "Picks each token's experts, and sorts those choices by expert";
+  let description = [{
+    A token chooses the `k` experts with the highest logits, the lowest index first among equals. `weights[t, j]` is the
+    softmax of its `j`-th choice: over those `k` if `renormalize`, and else over all. Logits that are not finite still
+    give valid choices. Each choice becomes a row `r = rows[t, j]`, with `tokens[r] = t` and its expert in `experts[r]`.
+    Rows are in the order of their experts, and in any order within one.
+
+    `vlm.gather` by `tokens` makes the experts' input, and `vlm.blend_rows` by `rows` and `weights` sums their results.
+
+    - C1: `rows` and `weights` have `k` columns, which is from 1 to the columns of `logits`.
+
+    ```mlir
+    %tokens, %experts, %rows, %weights = vlm.route %logits {renormalize = true}
+        : (tensor<?x8xf32>) -> (tensor<?xi32>, tensor<?xi32>, tensor<?x2xi32>, tensor<?x2xf32>)
+    ```
+  }];
+  let arguments = (ins Vlm_F32Matrix:$logits, BoolAttr:$renormalize);
+  let results = (outs Vlm_Indices:$tokens, Vlm_Indices:$experts, Vlm_Records:$rows, Vlm_F32Matrix:$weights);
 }
 
 def Vlm_CastOp : Vlm_Op<"cast"> {
@@ -167,16 +236,17 @@ def Vlm_SliceOp : Vlm_Op<"slice", [AllElementTypesMatch<["input", "result"]>]> {
 def Vlm_PermuteColumnsOp : Vlm_Op<"permute_columns", [AllElementTypesMatch<["input", "result"]>]> {
   let summary = "Reorders columns, to suit weights whose inputs were sorted by quantization group";
   let description = [{
-    `result[r, c] = input[r, order[c]]`, where `order` holds each column once.
+    `result[r, c] = input[r, order[c]]`, where `order` holds each column once. With `experts`, it is a list of such
+    orders, and row `r` takes number `experts[r]`.
 
-    - C1: `order` is a constant with one entry a column.
+    - C1: `order` is a constant with one entry a column, for each expert if there are any.
     - C2: the shape stays the same.
 
     ```mlir
     %y = vlm.permute_columns %x, %order : (tensor<?x64xf32>, tensor<64xi32>) -> tensor<?x64xf32>
     ```
   }];
-  let arguments = (ins Vlm_FloatMatrix:$input, Vlm_Indices:$order);
+  let arguments = (ins Vlm_FloatMatrix:$input, Vlm_Indices:$order, Optional<Vlm_Indices>:$experts);
   let results = (outs Vlm_FloatMatrix:$result);
 }
 
@@ -213,11 +283,11 @@ def Vlm_OverlayOp : Vlm_Op<"overlay"> {
 }
 
 def Vlm_BlendRowsOp : Vlm_Op<"blend_rows"> {
-  let summary = "Weighted sums of a table's rows, which interpolate learned positions";
+  let summary = "Weighted sums of a table's rows, which interpolate learned positions or mix the results of experts";
   let description = [{
     `result[r, c] = sum over j of weights[r, j] * table[indices[r, j], c]`. The host keeps indices in range.
 
-    - C1: `table` is constant, and the result has its columns.
+    - C1: the result has the columns of `table`.
     - C2: `indices` and `weights` have one shape.
 
     ```mlir
@@ -347,7 +417,7 @@ def Vlm_KvWriteOp : Vlm_Op<"kv_write", [AllTypesMatch<["cache", "result"]>]> {
   let description = [{
     Rounds to the cache's element type. The cache is updated in place; the result orders later reads after the write.
 
-    - C1: `input` has `heads * head size` columns.
+    - C1: `input` has `heads * head size` columns, and is in FP8 if and only if the cache is.
     - C2: `layer` is one of the cache's.
 
     ```mlir
@@ -355,7 +425,7 @@ def Vlm_KvWriteOp : Vlm_Op<"kv_write", [AllTypesMatch<["cache", "result"]>]> {
         : (!vlm.kv_cache<2, 2, 32, 64, bf16>, tensor<?x64xf32>, tensor<?xi32>) -> !vlm.kv_cache<2, 2, 32, 64, bf16>
     ```
   }];
-  let arguments = (ins Vlm_Plane:$plane, Vlm_KvCacheType:$cache, Vlm_FloatMatrix:$input, Vlm_Indices:$slots,
+  let arguments = (ins Vlm_Plane:$plane, Vlm_KvCacheType:$cache, Vlm_FloatOrFp8Matrix:$input, Vlm_Indices:$slots,
                        I64Attr:$layer);
   let results = (outs Vlm_KvCacheType:$result);
   let assemblyFormat = "$plane operands " # typed;
@@ -366,7 +436,7 @@ def Vlm_AttentionOp : Vlm_Op<"attention"> {
   let description = [{
     A row of `sequences` is a `SequenceRow` (plan/ports.h). A sequence's queries are its last tokens; the one at index
     `i` of its context weighs keys `j` with `i - window < j <= i` by `softmax(scale * q . k)`. A window of 0 is endless.
-    A kernel may round the softmax weights to the cache's element type.
+    A kernel may round the softmax weights to the queries' element type.
 
     - C1: the queries' heads are a multiple of the cache's, and the result has their shape.
     - C2: `layer` is one of the cache's.
@@ -428,7 +498,8 @@ def Vlm_FusionOp : Op<VlmDialect, "fusion", [RecursiveMemoryEffects, Recursively
     an anchor there is only an epilogue, with no argument: a row-wise kernel.
 
     - C1: the prologue and the anchor are both present or both absent.
-    - C2: the anchor holds one `vlm.matmul`, perhaps after a `vlm.dequantize`, or one attention op.
+    - C2: the anchor holds one `vlm.matmul`, perhaps after a `vlm.round_to_fp8` and a `vlm.dequantize`, or one
+      attention op.
     - C3: each region yields the types that the next one takes, and the epilogue yields the results' types.
 
     ```mlir

@@ -45,14 +45,17 @@ mlir::LogicalResult VerifyLayer(mlir::Operation* op, int constraint, int64_t lay
 }
 
 bool HoldsOneAnchor(mlir::Block& block) {
-  mlir::Operation* op = &block.front();
-  if (auto dequantize = llvm::dyn_cast<DequantizeOp>(op)) {
-    auto matmul = llvm::dyn_cast<MatmulOp>(op->getNextNode());
-    if (!matmul || matmul.getWeights() != dequantize.getResult()) return false;
-    op = matmul;
+  mlir::Operation* op = block.back().getPrevNode();
+  if (!llvm::isa_and_nonnull<MatmulOp, AttentionOp, SpanAttentionOp>(op)) return false;
+  mlir::Value input = op->getOperand(0);
+  for (mlir::Operation& other : llvm::make_range(block.begin(), op->getIterator())) {
+    if (!llvm::isa<MatmulOp>(op) || !llvm::isa<RoundToFp8Op, DequantizeOp>(other) ||
+        !llvm::is_contained(op->getOperands(), other.getResult(0))) {
+      return false;
+    }
+    if (llvm::isa<RoundToFp8Op>(other)) input = other.getOperand(0);
   }
-  return llvm::isa<MatmulOp, AttentionOp, SpanAttentionOp>(op) && op->getNextNode() == &block.back() &&
-         llvm::equal(block.getArguments(), op->getOperands().take_front()) &&
+  return llvm::equal(block.getArguments(), mlir::ValueRange(input)) &&
          llvm::equal(block.back().getOperands(), op->getResults());
 }
 
@@ -74,6 +77,9 @@ mlir::LogicalResult ConcatOp::verify() {
       return Violates(*this, 2) << "each part must be a matrix with the columns and element type of " << getType()
                                 << ", but one is " << part.getType();
     }
+    if (ShapeOf(part).front() % getStacked() != 0) {
+      return Violates(*this, 3) << part.getType() << " is not a stack of " << getStacked() << " matrices";
+    }
     rows += ShapeOf(part).front();
   }
   if (rows == getType().getDimSize(0)) return mlir::success();
@@ -92,27 +98,54 @@ mlir::LogicalResult DequantizeOp::verify() {
   if (!llvm::all_of(getOperands(), IsConstant)) return Violates(*this, 1) << "the operands must be constant";
   const int64_t rows = ShapeOf(getValues()).front();
   const int64_t groups = CeilDiv(ColumnsOf(getValues()), getGroupSizeAttr().getInt());
-  if (!HasShape(getScales(), {rows, groups}) || !HasShape(getZeros(), {rows, groups})) {
-    return Violates(*this, 2) << "scales and zeros must be " << rows << "x" << groups << ", but are "
-                              << getScales().getType() << " and " << getZeros().getType();
+  for (const mlir::Value per_group : getOperands().drop_front()) {
+    if (HasShape(per_group, {rows, groups})) continue;
+    return Violates(*this, 2) << "scales and zeros must be " << rows << "x" << groups << ", but one is "
+                              << per_group.getType();
   }
-  if (ElementTypeOf(getZeros()) != ElementTypeOf(getValues())) {
+  if (IsFp8(getValues()) == static_cast<bool>(getZeros())) {
+    return Violates(*this, 2) << "integers must have zeros, and FP8 must not";
+  }
+  if (getZeros() && ElementTypeOf(getZeros()) != ElementTypeOf(getValues())) {
     return Violates(*this, 2) << "zeros must be " << ElementTypeOf(getValues()) << " like the values, but are "
                               << ElementTypeOf(getZeros());
   }
   return VerifySameShape(*this, 3);
 }
 
+mlir::LogicalResult QuantizeOp::verify() {
+  if (!IsConstant(getScales()) || !(getExperts() || Divides(ColumnsOf(getScales()), ColumnsOf(getInput())))) {
+    return Violates(*this, 1) << "scales must be a constant whose size divides the columns of " << getInput().getType()
+                              << ", but is " << getScales().getType();
+  }
+  return VerifySameShape(*this, 2);
+}
+
+mlir::LogicalResult RoundToFp8Op::verify() { return VerifySameShape(*this, 1); }
+
 mlir::LogicalResult MatmulOp::verify() {
-  if (!IsConstant(getWeights()) && !getWeights().getDefiningOp<DequantizeOp>()) {
+  auto dequantize = getWeights().getDefiningOp<DequantizeOp>();
+  if (!IsConstant(getWeights()) && !dequantize) {
     return Violates(*this, 1) << "the weights must be constant or dequantized";
   }
-  if (ColumnsOf(getInput()) == ColumnsOf(getWeights()) &&
-      HasShape(getResult(), {ShapeOf(getInput()).front(), ShapeOf(getWeights()).front()})) {
-    return mlir::success();
+  const int64_t outputs = ColumnsOf(getResult());
+  const int64_t stored = ShapeOf(getWeights()).front();
+  if (ColumnsOf(getInput()) != ColumnsOf(getWeights()) || ShapeOf(getResult()).front() != ShapeOf(getInput()).front() ||
+      !(getExperts() ? Divides(outputs, stored) : outputs == stored)) {
+    return Violates(*this, 2) << "expected [rows, K] and [N, K] to give [rows, N], but " << getInput().getType()
+                              << " and " << getWeights().getType() << " give " << getType();
   }
-  return Violates(*this, 2) << "expected [rows, K] and [N, K] to give [rows, N], but " << getInput().getType()
-                            << " and " << getWeights().getType() << " give " << getType();
+  if (TakesFp8(*this) && !(dequantize && IsFp8(dequantize.getValues()))) {
+    return Violates(*this, 3) << "an FP8 input needs FP8 weights";
+  }
+  return mlir::success();
+}
+
+mlir::LogicalResult RouteOp::verify() {
+  const int64_t choices = ColumnsOf(getRows());
+  if (choices >= 1 && choices <= ColumnsOf(getLogits()) && ColumnsOf(getWeights()) == choices) return mlir::success();
+  return Violates(*this, 1) << "rows and weights must have one width, from 1 to that of " << getLogits().getType()
+                            << ", but are " << getRows().getType() << " and " << getWeights().getType();
 }
 
 mlir::LogicalResult CastOp::verify() { return VerifySameShape(*this, 1); }
@@ -136,7 +169,9 @@ mlir::LogicalResult SliceOp::verify() {
 }
 
 mlir::LogicalResult PermuteColumnsOp::verify() {
-  if (!IsConstant(getOrder()) || ColumnsOf(getOrder()) != ColumnsOf(getInput())) {
+  const int64_t entries = ColumnsOf(getOrder());
+  const int64_t columns = ColumnsOf(getInput());
+  if (!IsConstant(getOrder()) || !(getExperts() ? Divides(columns, entries) : entries == columns)) {
     return Violates(*this, 1) << "order must be a constant with one entry for each column of " << getInput().getType()
                               << ", but is " << getOrder().getType();
   }
@@ -154,7 +189,6 @@ mlir::LogicalResult OverlayOp::verify() {
 }
 
 mlir::LogicalResult BlendRowsOp::verify() {
-  if (!IsConstant(getTable())) return Violates(*this, 1) << "table must be constant";
   if (mlir::failed(VerifyColumns(*this, 1, "the result", getResult(), ColumnsOf(getTable())))) return mlir::failure();
   if (ShapeOf(getIndices()) == ShapeOf(getWeights())) return mlir::success();
   return Violates(*this, 2) << "indices and weights must have one shape, but are " << getIndices().getType() << " and "
@@ -210,6 +244,9 @@ mlir::LogicalResult KvWriteOp::verify() {
   const KvCacheType cache = getCache().getType();
   if (mlir::failed(VerifyColumns(*this, 1, "input", getInput(), cache.getHeads() * cache.getHeadSize()))) {
     return mlir::failure();
+  }
+  if (IsFp8(getInput()) != IsFp8(cache.getElementType())) {
+    return Violates(*this, 1) << "input must be in FP8 if and only if the cache is, but is " << getInput().getType();
   }
   return VerifyLayer(*this, 2, getLayerAttr().getInt(), cache);
 }

@@ -1,4 +1,5 @@
-// Rounds what tensor cores read, and sets the KV cache's type. Everything else stays f32 or as it is stored.
+// Rounds what tensor cores read, and sets the KV cache's type unless that is FP8. Everything else stays f32 or as it is
+// stored.
 //
 //   %y = vlm.matmul %x, %w : (f32, f16)
 // becomes, with dtype=bf16,
@@ -19,7 +20,8 @@ mlir::Type ParseDtype(mlir::Builder builder, llvm::StringRef name) {
 }
 
 void RetypeCache(mlir::Value value, mlir::Type element) {
-  if (const auto cache = llvm::dyn_cast<vlm::KvCacheType>(value.getType())) {
+  const auto cache = llvm::dyn_cast<vlm::KvCacheType>(value.getType());
+  if (cache && !vlm::IsFp8(cache.getElementType())) {
     value.setType(vlm::KvCacheType::get(value.getContext(), cache.getLayers(), cache.getHeads(), cache.getHeadSize(),
                                         cache.getPageTokens(), element));
   }
@@ -34,20 +36,28 @@ mlir::Value Round(mlir::OpBuilder builder, mlir::Value value, mlir::Type element
 }
 
 void RoundOperands(mlir::func::FuncOp function, mlir::Type element) {
-  llvm::DenseMap<mlir::Value, mlir::Value> casts;
-  const auto round = [&](mlir::OpOperand& operand) {
+  llvm::DenseMap<std::pair<mlir::Value, mlir::Type>, mlir::Value> casts;
+  const auto round_to = [&](mlir::OpOperand& operand, mlir::Type type) {
     const mlir::Value value = operand.get();
-    if (vlm::ElementTypeOf(value) == element) return;
-    mlir::Value& cast = casts[value];
-    if (!cast) cast = Round(mlir::OpBuilder(operand.getOwner()), value, element);
+    if (vlm::ElementTypeOf(value) == type) return;
+    mlir::Value& cast = casts[{value, type}];
+    if (!cast) cast = Round(mlir::OpBuilder(operand.getOwner()), value, type);
     operand.set(cast);
   };
+  const auto round = [&](mlir::OpOperand& operand) { round_to(operand, element); };
   for (mlir::Operation& op : function.front()) {
     if (auto matmul = llvm::dyn_cast<vlm::MatmulOp>(op)) {
-      round(matmul.getInputMutable());
+      if (!vlm::TakesFp8(matmul)) round(matmul.getInputMutable());
       if (vlm::IsConstant(matmul.getWeights())) round(matmul.getWeightsMutable());
-    } else if (llvm::isa<vlm::AttentionOp, vlm::SpanAttentionOp>(op)) {
+    } else if (auto attention = llvm::dyn_cast<vlm::AttentionOp>(op)) {
+      // FP8 keys widen to f16 in one instruction. Their scale has shrunk the queries, which are far from overflowing.
+      const bool fp8 = vlm::IsFp8(attention.getCache().getType().getElementType());
+      round_to(attention.getQueriesMutable(), fp8 ? mlir::Float16Type::get(op.getContext()) : element);
+    } else if (llvm::isa<vlm::SpanAttentionOp, vlm::RoundToFp8Op>(op)) {
       round(op.getOpOperand(0));
+    } else if (auto blend = llvm::dyn_cast<vlm::BlendRowsOp>(op); blend && !vlm::IsConstant(blend.getTable())) {
+      // The experts' results are several times the size of the residual stream.
+      round(blend.getTableMutable());
     } else if (auto gather = llvm::dyn_cast<vlm::GatherOp>(op); gather && vlm::IsConstant(gather.getSource())) {
       // An embedding is rounded like a weight, so that a head tied to it is the same constant.
       round(gather.getSourceMutable());

@@ -22,7 +22,8 @@ struct FuseAttentionPass : PassBase<FuseAttentionPass> {
     const auto attentions = llvm::filter_to_vector(llvm::make_pointer_range(function.front()),
                                                    llvm::IsaPred<vlm::AttentionOp, vlm::SpanAttentionOp>);
     for (mlir::Operation* attention : attentions) {
-      GrowEpilogue(WrapAnchor(attention), llvm::IsaPred<vlm::UnaryOp, vlm::BinaryOp, vlm::CastOp, vlm::OverlayOp>);
+      GrowEpilogue(WrapAnchor(attention),
+                   llvm::IsaPred<vlm::UnaryOp, vlm::BinaryOp, vlm::CastOp, vlm::QuantizeOp, vlm::OverlayOp>);
     }
     return mlir::success();
   }

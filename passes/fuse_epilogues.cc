@@ -69,7 +69,8 @@ class EpilogueRules {
   std::optional<Footprint> FootprintOf(mlir::Operation* op) const {
     const auto of = [&](mlir::Value value) { return footprints_.lookup(value); };
     return llvm::TypeSwitch<mlir::Operation*, std::optional<Footprint>>(op)
-        .Case<vlm::UnaryOp, vlm::CastOp, vlm::OverlayOp, vlm::KvWriteOp>([&](auto each) { return of(each.getInput()); })
+        .Case<vlm::UnaryOp, vlm::CastOp, vlm::QuantizeOp, vlm::OverlayOp, vlm::KvWriteOp>(
+            [&](auto each) { return of(each.getInput()); })
         .Case([&](vlm::BinaryOp binary) { return Combined(of(binary.getLhs()), of(binary.getRhs())); })
         .Case([&](vlm::SliceOp slice) { return Sliced(of(slice.getInput()), slice.getOffsetAttr().getInt()); })
         .Case([&](vlm::RopeOp rope) { return Rotated(of(rope.getInput()), vlm::ColumnsOf(rope.getTable())); })

@@ -1,4 +1,5 @@
 // Moves the ops that make a small matmul's input into its prologue, where each block of the kernel repeats them.
+// An input that is rounded to FP8 takes them at any size, for the kernel that finds its scales.
 //
 //   %n = vlm.cast (vlm.rms_norm %x, %gain)
 //   %y = vlm.fusion prologue { yield %n } ...
@@ -23,8 +24,8 @@ bool CanRunIn(mlir::Operation* op, mlir::Block& prologue) {
   if (auto norm = llvm::dyn_cast<vlm::RmsNormOp>(op)) {
     return vlm::ColumnsOf(norm.getGain()) == vlm::ColumnsOf(norm) && prologue.getOps<vlm::RmsNormOp>().empty();
   }
-  return llvm::isa<vlm::CastOp, vlm::UnaryOp, vlm::BinaryOp, vlm::PermuteColumnsOp, vlm::GatherOp, vlm::OverlayOp,
-                   vlm::BlendRowsOp>(op) &&
+  return llvm::isa<vlm::CastOp, vlm::QuantizeOp, vlm::UnaryOp, vlm::BinaryOp, vlm::PermuteColumnsOp, vlm::GatherOp,
+                   vlm::OverlayOp, vlm::BlendRowsOp>(op) &&
          !IsConstantOp(op);
 }
 
@@ -50,8 +51,10 @@ struct FuseProloguesPass : PassBase<FuseProloguesPass> {
   mlir::LogicalResult Run(mlir::func::FuncOp function) {
     for (vlm::FusionOp fusion : MatmulFusions(function)) {
       const mlir::Value input = fusion.getAnchor().getArgument(0);
-      const int64_t bound = vlm::RowBoundOf(input);
-      if (bound > 0 && bound <= rows && vlm::ColumnsOf(input) <= elements / bound) {
+      // Each expert's row has blocks of its own, so it is tokens that count.
+      const int64_t bound = vlm::TokenBoundOf(input);
+      if ((bound > 0 && bound <= rows && vlm::ColumnsOf(input) <= elements / bound) ||
+          !fusion.getAnchor().getOps<vlm::RoundToFp8Op>().empty()) {
         GrowPrologue(fusion.getPrologue().front());
       }
     }

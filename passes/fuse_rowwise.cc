@@ -1,5 +1,5 @@
 // Puts the ops that no anchor took into row-wise fusions, each as large as one kernel can be. Afterwards a function
-// holds only constants, fusions, the ops that name memory, `vlm.sample` and its return.
+// holds only constants, fusions, the ops that name memory, `vlm.route`, `vlm.sample` and its return.
 //
 //   %q = vlm.cast (vlm.rope (vlm.rms_norm %a), %table)
 //   %c = vlm.kv_write key %cache, (vlm.rope (vlm.rms_norm %b), %table)
@@ -21,9 +21,9 @@ namespace {
 
 // `vlm.feed_tokens` is not among them: it follows the gathers that read it.
 bool IsRowwise(mlir::Operation* op) {
-  return llvm::isa<vlm::CastOp, vlm::UnaryOp, vlm::BinaryOp, vlm::SliceOp, vlm::PermuteColumnsOp, vlm::GatherOp,
-                   vlm::OverlayOp, vlm::BlendRowsOp, vlm::RmsNormOp, vlm::LayerNormOp, vlm::RopeTableOp, vlm::RopeOp,
-                   vlm::KvWriteOp>(op) &&
+  return llvm::isa<vlm::CastOp, vlm::QuantizeOp, vlm::UnaryOp, vlm::BinaryOp, vlm::SliceOp, vlm::PermuteColumnsOp,
+                   vlm::GatherOp, vlm::OverlayOp, vlm::BlendRowsOp, vlm::RmsNormOp, vlm::LayerNormOp, vlm::RopeTableOp,
+                   vlm::RopeOp, vlm::KvWriteOp>(op) &&
          !IsConstantOp(op);
 }
 
@@ -115,7 +115,9 @@ class RowwiseRules {
 
 mlir::LogicalResult CheckAllFused(mlir::func::FuncOp function) {
   for (mlir::Operation& op : function.front().without_terminator()) {
-    if (llvm::isa<vlm::FusionOp, vlm::JoinRowsOp, vlm::KvScratchOp, vlm::SampleOp>(op) || IsConstantOp(&op)) continue;
+    if (llvm::isa<vlm::FusionOp, vlm::JoinRowsOp, vlm::KvScratchOp, vlm::RouteOp, vlm::SampleOp>(op) ||
+        IsConstantOp(&op))
+      continue;
     if (llvm::isa<vlm::FeedTokensOp>(op)) return op.emitOpError("can only be used as the indices of a vlm.gather");
     return op.emitOpError("is not row-wise; run vlm-fuse-dequantize and vlm-fuse-attention first");
   }

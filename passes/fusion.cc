@@ -95,7 +95,7 @@ vlm::FusionOp Enclose(const Group& group) {
 bool IsReadFromMemory(mlir::OpOperand& operand) {
   return llvm::TypeSwitch<mlir::Operation*, bool>(operand.getOwner())
       .Case<vlm::GatherOp, vlm::OverlayOp>([&](auto op) { return &operand == &op.getSourceMutable(); })
-      .Case([&](vlm::BlendRowsOp blend) { return &operand == &blend.getWeightsMutable(); })
+      .Case([&](vlm::BlendRowsOp blend) { return &operand != &blend.getIndicesMutable(); })
       .Case([&](vlm::RopeOp rope) { return &operand == &rope.getTableMutable(); })
       .Default(false);
 }

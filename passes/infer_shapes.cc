@@ -47,6 +47,7 @@ mlir::LogicalResult BoundArgument(mlir::func::FuncOp function, mlir::BlockArgume
 mlir::Value CompanionOf(mlir::Operation* op) {
   return llvm::TypeSwitch<mlir::Operation*, mlir::Value>(op)
       .Case([](vlm::BinaryOp binary) { return vlm::IsConstant(binary.getRhs()) ? mlir::Value() : binary.getRhs(); })
+      .Case<vlm::MatmulOp, vlm::QuantizeOp, vlm::PermuteColumnsOp>([](auto each) { return each.getExperts(); })
       .Case([](vlm::OverlayOp overlay) { return overlay.getIndices(); })
       .Case([](vlm::BlendRowsOp blend) { return blend.getWeights(); })
       .Case([](vlm::RopeOp rope) { return rope.getTable(); })
@@ -73,6 +74,17 @@ mlir::LogicalResult BoundJoinedRows(vlm::JoinRowsOp join) {
   return mlir::success();
 }
 
+// Each choice of an expert is a row.
+void BoundChoices(vlm::RouteOp route, vlm::RowsAttr tokens) {
+  const int64_t each = vlm::ColumnsOf(route.getRows());
+  const auto choices =
+      vlm::RowsAttr::get(route.getContext(), tokens.getSymbol(), tokens.getBound() * each, tokens.getTimes() * each);
+  SetRows(route.getTokens(), choices);
+  SetRows(route.getExperts(), choices);
+  SetRows(route.getRows(), tokens);
+  SetRows(route.getWeights(), tokens);
+}
+
 mlir::LogicalResult InferRows(mlir::Operation* op) {
   if (!llvm::isa_and_nonnull<vlm::VlmDialect>(op->getDialect()) || llvm::isa<vlm::FusionOp>(op)) {
     return op->emitOpError("is not an unfused op of the vlm dialect, so its shape cannot be inferred");
@@ -88,6 +100,10 @@ mlir::LogicalResult InferRows(mlir::Operation* op) {
   }
   if (llvm::isa<vlm::KvScratchOp, vlm::KvWriteOp>(op)) return mlir::success();
   if (auto join = llvm::dyn_cast<vlm::JoinRowsOp>(op)) return BoundJoinedRows(join);
+  if (auto route = llvm::dyn_cast<vlm::RouteOp>(op)) {
+    BoundChoices(route, rows);
+    return mlir::success();
+  }
 
   const mlir::Value result = op->getResult(0);
   const vlm::RowsAttr declared = vlm::RowsOf(result);

@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "passes/pass_base.h"
 #include "passes/passes.h"
 #include "passes/rewriting.h"
@@ -17,15 +18,15 @@
 namespace vlmc {
 namespace {
 
-// The input, the weights' element type and, if they are quantized, the scales' type and the group size.
-using MergeKey = std::tuple<mlir::Value, mlir::Type, mlir::Type, uint64_t>;
+// The input, its experts, the weights' element type and, if they are quantized, the scales' type and the group size.
+using MergeKey = std::tuple<mlir::Value, mlir::Value, mlir::Type, mlir::Type, uint64_t>;
 
 MergeKey KeyOf(vlm::MatmulOp matmul) {
   if (auto dequantize = matmul.getWeights().getDefiningOp<vlm::DequantizeOp>()) {
-    return {matmul.getInput(), vlm::ElementTypeOf(dequantize.getValues()), vlm::ElementTypeOf(dequantize.getScales()),
-            dequantize.getGroupSize()};
+    return {matmul.getInput(), matmul.getExperts(), vlm::ElementTypeOf(dequantize.getValues()),
+            vlm::ElementTypeOf(dequantize.getScales()), dequantize.getGroupSize()};
   }
-  return {matmul.getInput(), vlm::ElementTypeOf(matmul.getWeights()), nullptr, 0};
+  return {matmul.getInput(), matmul.getExperts(), vlm::ElementTypeOf(matmul.getWeights()), nullptr, 0};
 }
 
 // A later sibling's constants may be defined below the merged matmul, so it gets copies.
@@ -35,7 +36,8 @@ mlir::Value CopyConstant(mlir::OpBuilder& builder, mlir::Value constant) {
   return builder.insert(copy)->getResult(0);
 }
 
-mlir::Value Concatenate(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<mlir::Value> constants) {
+mlir::Value Concatenate(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<mlir::Value> constants,
+                        int64_t stacked) {
   llvm::SmallVector<mlir::Value> parts;
   int64_t rows = 0;
   for (const mlir::Value constant : constants) {
@@ -43,27 +45,21 @@ mlir::Value Concatenate(mlir::OpBuilder& builder, mlir::Location location, llvm:
     rows += vlm::RowBoundOf(constant);
   }
   const auto type = mlir::RankedTensorType::get({rows, vlm::ColumnsOf(parts[0])}, vlm::ElementTypeOf(parts[0]));
-  return vlm::ConcatOp::create(builder, location, type, parts);
+  return vlm::ConcatOp::create(builder, location, type, parts, stacked);
 }
 
-mlir::Value MergeWeights(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<mlir::Value> weights) {
+mlir::Value MergeWeights(mlir::OpBuilder& builder, mlir::Location location, llvm::ArrayRef<mlir::Value> weights,
+                         int64_t stacked) {
   auto first = weights.front().getDefiningOp<vlm::DequantizeOp>();
-  if (!first) return Concatenate(builder, location, weights);
+  if (!first) return Concatenate(builder, location, weights, stacked);
 
-  llvm::SmallVector<mlir::Value> values;
-  llvm::SmallVector<mlir::Value> scales;
-  llvm::SmallVector<mlir::Value> zeros;
-  for (const mlir::Value weight : weights) {
-    auto dequantize = weight.getDefiningOp<vlm::DequantizeOp>();
-    values.push_back(dequantize.getValues());
-    scales.push_back(dequantize.getScales());
-    zeros.push_back(dequantize.getZeros());
+  llvm::SmallVector<mlir::Value> operands;
+  for (unsigned index = 0; index < first->getNumOperands(); ++index) {
+    const auto operand_of = [&](mlir::Value weight) { return weight.getDefiningOp()->getOperand(index); };
+    operands.push_back(Concatenate(builder, location, llvm::map_to_vector(weights, operand_of), stacked));
   }
-  const mlir::Value all_values = Concatenate(builder, location, values);
-  const mlir::Value all_scales = Concatenate(builder, location, scales);
-  const mlir::Value all_zeros = Concatenate(builder, location, zeros);
-  return vlm::DequantizeOp::create(builder, location, vlm::TensorTypeOf(all_values).clone(builder.getF32Type()),
-                                   all_values, all_scales, all_zeros, first.getGroupSize());
+  return vlm::DequantizeOp::create(builder, location, vlm::TensorTypeOf(operands.front()).clone(builder.getF32Type()),
+                                   operands, first->getAttrs());
 }
 
 void Merge(llvm::MutableArrayRef<vlm::MatmulOp> siblings) {
@@ -76,10 +72,11 @@ void Merge(llvm::MutableArrayRef<vlm::MatmulOp> siblings) {
   }
   const mlir::Location location = builder.getFusedLoc(locations);
   const mlir::Value input = siblings.front().getInput();
-  const mlir::Value all_weights = MergeWeights(builder, location, weights);
-  const mlir::Value merged = vlm::MatmulOp::create(
-      builder, location, vlm::MatrixLike(input, vlm::RowBoundOf(all_weights), builder.getF32Type()), input,
-      all_weights);
+  const int64_t stacked = siblings.front().getStacked();
+  const mlir::Value all_weights = MergeWeights(builder, location, weights, stacked);
+  const mlir::Type type = vlm::MatrixLike(input, vlm::RowBoundOf(all_weights) / stacked, builder.getF32Type());
+  const mlir::Value merged =
+      vlm::MatmulOp::create(builder, location, type, input, all_weights, siblings.front().getExperts());
 
   int64_t offset = 0;
   for (vlm::MatmulOp matmul : siblings) {

@@ -25,7 +25,8 @@ bool KeepsZeros(mlir::Operation* op) {
     return unary.getKind() != vlm::UnaryKind::sigmoid && unary.getKind() != vlm::UnaryKind::exp;
   }
   if (auto binary = llvm::dyn_cast<vlm::BinaryOp>(op)) return binary.getKind() != vlm::BinaryKind::div;
-  return llvm::isa<vlm::CastOp>(op);
+  if (auto quantize = llvm::dyn_cast<vlm::QuantizeOp>(op)) return vlm::ColumnsOf(quantize.getScales()) == 1;
+  return llvm::isa<vlm::CastOp, vlm::RoundToFp8Op>(op);
 }
 
 // The ops that make the input of `reader`, back to other matmuls. Empty if they cannot all be widened.
@@ -34,9 +35,10 @@ Web WebOf(vlm::MatmulOp reader) {
   llvm::SmallVector<mlir::Value> values = {reader.getInput()};
   while (!values.empty()) {
     const mlir::Value value = values.pop_back_val();
-    if (vlm::TensorTypeOf(value).getRank() == 1) continue;  // A bias.
+    if (vlm::TensorTypeOf(value).getRank() == 1) continue;  // A bias or a scale.
     mlir::Operation* op = value.getDefiningOp();
-    if (op == nullptr || !(llvm::isa<vlm::MatmulOp>(op) || KeepsZeros(op))) return {};
+    auto matmul = llvm::dyn_cast_or_null<vlm::MatmulOp>(op);
+    if (op == nullptr || !(matmul ? !matmul.getExperts() : KeepsZeros(op))) return {};
     if (web.insert(op) && KeepsZeros(op)) llvm::append_range(values, op->getOperands());
   }
   const auto follows = [&](mlir::Operation* user) {
@@ -52,19 +54,24 @@ mlir::Value Pad(mlir::OpBuilder& builder, mlir::Value constant, llvm::ArrayRef<i
   return vlm::PadOp::create(builder, constant.getLoc(), type.clone(shape), constant);
 }
 
+// A group that is a whole row stays one.
+template <typename Op>
+int64_t WidenedGroup(Op op, int64_t columns) {
+  const int64_t size = op.getGroupSizeAttr().getInt();
+  return size >= vlm::ColumnsOf(op) ? std::max(size, columns) : size;
+}
+
 // New rows of quantized weights are 0. New columns may only be finite, which is enough against inputs of 0.
 void PadWeights(vlm::MatmulOp matmul, int64_t rows, int64_t columns) {
   mlir::OpBuilder builder(matmul);
   auto dequantize = matmul.getWeights().getDefiningOp<vlm::DequantizeOp>();
   if (!dequantize) return matmul.getWeightsMutable().set(Pad(builder, matmul.getWeights(), {rows, columns}));
 
-  // A group that is a whole row stays one.
-  int64_t group_size = dequantize.getGroupSizeAttr().getInt();
-  if (group_size >= vlm::ColumnsOf(dequantize)) group_size = std::max(group_size, columns);
+  const int64_t group_size = WidenedGroup(dequantize, columns);
   const int64_t groups = CeilDiv(columns, group_size);
   const mlir::Value values = Pad(builder, dequantize.getValues(), {rows, columns});
   const mlir::Value scales = Pad(builder, dequantize.getScales(), {rows, groups});
-  const mlir::Value zeros = Pad(builder, dequantize.getZeros(), {rows, groups});
+  const mlir::Value zeros = dequantize.getZeros() ? Pad(builder, dequantize.getZeros(), {rows, groups}) : nullptr;
   matmul.getWeightsMutable().set(vlm::DequantizeOp::create(
       builder, dequantize.getLoc(), dequantize.getType().clone({rows, columns}), values, scales, zeros, group_size));
 }
@@ -75,6 +82,8 @@ void Widen(mlir::Operation* op, int64_t columns) {
   } else if (auto binary = llvm::dyn_cast<vlm::BinaryOp>(op); binary && vlm::IsConstant(binary.getRhs())) {
     mlir::OpBuilder builder(op);
     binary.getRhsMutable().set(Pad(builder, binary.getRhs(), {columns}));
+  } else if (auto round = llvm::dyn_cast<vlm::RoundToFp8Op>(op)) {
+    round.setGroupSize(WidenedGroup(round, columns));
   }
   mlir::Value result = op->getResult(0);
   result.setType(vlm::MatrixLike(result, columns, vlm::ElementTypeOf(result)));
@@ -87,12 +96,12 @@ struct PadWidthsPass : PassBase<PadWidthsPass> {
   static mlir::LogicalResult Run(mlir::func::FuncOp function) {
     for (vlm::MatmulOp reader : function.getOps<vlm::MatmulOp>()) {
       const int64_t depth = vlm::ColumnsOf(reader.getInput());
-      if (depth % kAlignedColumns == 0) continue;
+      if (depth % (vlm::TakesFp8(reader) ? 2 * kAlignedColumns : kAlignedColumns) == 0) continue;
       const Web web = WebOf(reader);
       if (web.empty()) continue;
       const int64_t padded = RoundUp(depth, kPaddedColumns);
       for (mlir::Operation* op : web) Widen(op, padded);
-      PadWeights(reader, vlm::ColumnsOf(reader), padded);
+      PadWeights(reader, vlm::RowBoundOf(reader.getWeights()), padded);
     }
     EraseDeadOps(function);
     return mlir::success();

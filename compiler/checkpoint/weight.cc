@@ -10,12 +10,12 @@
 namespace vlmc::checkpoint {
 
 int64_t SizeOf(Scalar type) {
-  constexpr std::array<int64_t, 6> kSizes = {4, 2, 2, 4, 1, 1};
+  constexpr std::array<int64_t, 7> kSizes = {4, 2, 2, 4, 1, 1, 1};
   return kSizes[static_cast<int>(type)];
 }
 
 std::string_view NameOf(Scalar type) {
-  constexpr std::array<std::string_view, 6> kNames = {"f32", "f16", "bf16", "i32", "ui8", "ui4"};
+  constexpr std::array<std::string_view, 7> kNames = {"f32", "f16", "bf16", "i32", "ui8", "ui4", "fp8"};
   return kNames[static_cast<int>(type)];
 }
 

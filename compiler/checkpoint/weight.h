@@ -15,7 +15,7 @@
 
 namespace vlmc::checkpoint {
 
-enum class Scalar : uint8_t { kF32, kF16, kBf16, kI32, kU8, kU4 };
+enum class Scalar : uint8_t { kF32, kF16, kBf16, kI32, kU8, kU4, kF8 };
 
 // Unpacked, so a 4-bit value takes a byte.
 int64_t SizeOf(Scalar type);

@@ -12,6 +12,7 @@ mlir::Type TypeOf(Scalar scalar, mlir::Builder& builder) {
   if (scalar == Scalar::kF32) return builder.getF32Type();
   if (scalar == Scalar::kF16) return builder.getF16Type();
   if (scalar == Scalar::kBf16) return builder.getBF16Type();
+  if (scalar == Scalar::kF8) return builder.getType<mlir::Float8E4M3FNType>();
   if (scalar == Scalar::kI32) return builder.getI32Type();
   return builder.getIntegerType(scalar == Scalar::kU4 ? 4 : 8, /*isSigned=*/false);
 }
@@ -133,8 +134,8 @@ mlir::Value Blocks::SortColumns(const std::string& name, mlir::Value input, cons
   for (const SortedInput& earlier : sorted_inputs_) {
     if (earlier.input == input && *earlier.order == *order) return earlier.sorted;
   }
-  const mlir::Value sorted =
-      Emit<vlm::PermuteColumnsOp>(name, input.getType(), input, Bind(checkpoint::OrderWeight(name, order)));
+  const mlir::Value sorted = Emit<vlm::PermuteColumnsOp>(name, input.getType(), input,
+                                                         Bind(checkpoint::OrderWeight(name, order)), mlir::Value());
   sorted_inputs_.push_back({input, order, sorted});
   return sorted;
 }

@@ -60,14 +60,6 @@ func.func @overlay_c1_result(%x: tensor<?x8xf32>, %i: tensor<?xi32>) {
 
 // -----
 
-func.func @blend_rows_c1_argument(%t: tensor<2x8xf16>, %i: tensor<?x4xi32>, %f: tensor<?x4xf32>) {
-  // expected-error @+1 {{C1: table must be constant}}
-  %y = vlm.blend_rows %t, %i, %f : (tensor<2x8xf16>, tensor<?x4xi32>, tensor<?x4xf32>) -> tensor<?x8xf32>
-  return
-}
-
-// -----
-
 func.func @blend_rows_c1_result(%i: tensor<?x4xi32>, %f: tensor<?x4xf32>) {
   %t = vlm.weight "t" : tensor<2x8xf16>
   // expected-error @+1 {{C1: the result must have 8 columns}}
