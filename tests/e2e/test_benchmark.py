@@ -103,6 +103,14 @@ def test_made_up_photographs_differ_and_are_as_dense_as_real_ones():
     assert 1.5 < 8 * len(first) / 504**2 < 3
 
 
+def test_floors_are_those_of_the_real_models():
+    # 12.9 billion active parameters for Mixtral and 3.3 for Qwen, less the embedding; 4 KiB a token in a layer's cache.
+    names = ["decode-7b-fp8", "decode-8x7b-fp8", "decode-30b-a3b-bf16", "attention-128k-bf16", "attention-128k-fp8"]
+    assert [round(ROWS[name].floor_ms, 2) for name in names] == [2.45, 4.16, 1.98, 0.69, 0.34]
+    line = benchmark.compare(ROWS["decode-8x7b-fp8"], 5.0, None)
+    assert (line["share_of_floor"], line["target_ms"]) == pytest.approx((4.16 / 5, 4.16 / 0.8), abs=0.01)
+
+
 def test_a_failing_row_loses_no_other(bin_dir, tmp_path):
     (tmp_path / "vlmc").symlink_to(bin_dir / "vlmc")  # And no vlmrun.
     status, lines, table = run(tmp_path, tmp_path, "decode-3b-int4", "compile-7b-int4")

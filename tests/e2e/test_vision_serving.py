@@ -81,7 +81,7 @@ def refusal(chat, *parts, **fields):
 @pytest.fixture(scope="module")
 def plan(bin_dir, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
-    write_weightless_vision_checkpoint(folder, TINY, TINY_TOWER, awq=False)
+    write_weightless_vision_checkpoint(folder, TINY, TINY_TOWER, "bf16")
     flags = f"--target cpu --dtype f32 --load-format dummy --max-model-len {CONTEXT} --max-pixels {300 * 28 * 28}"
     limits = "--max-num-seqs 8 --max-num-batched-tokens 32"
     subprocess.run(

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from dataclasses import replace
 
 import pytest
 from benchmark import TINY, TINY_TOWER
@@ -212,6 +213,15 @@ def test_bench(vlmrun, dummy_plan):
     assert "the context is 256" in vlmrun(dummy_plan, "--bench", status=1).stderr
 
 
+def test_bench_reads_a_long_prompt_once(vlmrun, bin_dir, tmp_path):
+    write_config(tmp_path, replace(TINY, layers=1), "bf16")
+    flags = ["--target", "cpu", "--load-format", "dummy"]
+    subprocess.run([bin_dir / "vlmc", "compile", tmp_path, "-o", tmp_path / "plan", *flags], check=True)
+    report = json.loads(vlmrun(tmp_path / "plan", "--bench", "--json", "--input-len", 8193, "--output-len", 4).stdout)
+    assert (report["prefill_runs"], report["decode_steps"]) == (1, 3)
+    assert report["prefill_ms"] > report["decode_ms"]
+
+
 def test_a_plan_without_a_tokenizer_takes_no_text(vlmrun, dummy_plan):
     assert "no tokenizer" in vlmrun(dummy_plan, "--prompt", "Hi", status=1).stderr
     assert "--chat: the model has no chat template" in vlmrun(dummy_plan, "--chat", status=1, input="").stderr
@@ -223,7 +233,7 @@ def test_a_text_model_takes_no_image(vlmrun, dummy_plan):
 
 
 def test_the_tower_is_timed_without_a_tokenizer(vlmrun, bin_dir, tmp_path):
-    write_config(tmp_path, TINY, awq=False, tower=TINY_TOWER)
+    write_config(tmp_path, TINY, "bf16", TINY_TOWER)
     flags = ["--target", "cpu", "--load-format", "dummy", "--max-pixels", str(112 * 112)]
     subprocess.run([bin_dir / "vlmc", "compile", tmp_path, "-o", tmp_path / "plan", *flags], check=True)
     for frames, tokens, jobs in ([], 16, 1), (["--frames", 6], 48, 3):

@@ -90,7 +90,7 @@ def time_peer(args: argparse.Namespace, folder: Path, shape: Shape, weights: str
 
 
 def time_ours(args: argparse.Namespace, folder: Path, shape: Shape, weights: str) -> Times:
-    write_config(folder, shape, awq=weights == "int4")
+    write_config(folder, shape, "int4" if weights == "int4" else "bf16")
     if weights == "int4":
         config = json.loads((folder / "config.json").read_text())
         config["quantization_config"]["group_size"] = Q4_0_GROUP

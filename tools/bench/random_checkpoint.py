@@ -1,4 +1,4 @@
-"""Writes Qwen2 checkpoints of any shape, with random weights and a made-up tokenizer of the real size."""
+"""Writes checkpoints of any shape, with random weights and a made-up tokenizer of the real size."""
 
 import json
 import math
@@ -7,10 +7,12 @@ import string
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from shapes import Shape, Tower
 
+Weights = Literal["bf16", "fp8", "int4"]
 GROUP = 128
 SPARE_IDS = 300  # The logits are wider than the tokenizer, as in the real models.
 MARKERS = {
@@ -54,24 +56,40 @@ def vision_config(shape: Shape, tower: Tower) -> dict[str, object]:
     }
 
 
-def write_config(folder: Path, shape: Shape, awq: bool, tower: Tower | None = None) -> None:
+def experts_config(shape: Shape) -> dict[str, object]:
+    chosen = {"num_experts_per_tok": shape.chosen_experts}
+    if shape.family == "mixtral":
+        return {**chosen, "num_local_experts": shape.experts}
+    return {**chosen, "num_experts": shape.experts, "moe_intermediate_size": shape.ffn, "norm_topk_prob": True}
+
+
+def write_config(folder: Path, shape: Shape, weights: Weights, tower: Tower | None = None) -> None:
     config: dict[str, object] = {
-        "architectures": ["Qwen2ForCausalLM"],
-        "model_type": "qwen2",
+        "architectures": [shape.family.title().replace("_", "") + "ForCausalLM"],
+        "model_type": shape.family,
         "hidden_act": "silu",
         "hidden_size": shape.hidden,
         "intermediate_size": shape.ffn,
         "num_hidden_layers": shape.layers,
         "num_attention_heads": shape.heads,
         "num_key_value_heads": shape.kv_heads,
+        "head_dim": shape.head_dim,
         "vocab_size": shape.vocab,
         "tie_word_embeddings": shape.tied,
         "max_position_embeddings": 32768,
         "rms_norm_eps": 1e-6,
         "rope_theta": 1e6,
-        "torch_dtype": "float16" if awq else "bfloat16",
+        "torch_dtype": "float16" if weights == "int4" else "bfloat16",
     }
-    if awq:
+    if shape.experts:
+        config |= experts_config(shape)
+    if weights == "fp8":
+        config["quantization_config"] = {
+            "quant_method": "fp8",
+            "activation_scheme": "static",
+            "ignored_layers": ["lm_head"],
+        }
+    if weights == "int4":
         config["quantization_config"] = {
             "quant_method": "awq",
             "bits": 4,
@@ -165,13 +183,13 @@ def write_awq_weights(folder: Path, shape: Shape) -> None:
                 left -= len(piece)
 
 
-def write_weightless_vision_checkpoint(folder: Path, shape: Shape, tower: Tower, awq: bool) -> None:
+def write_weightless_vision_checkpoint(folder: Path, shape: Shape, tower: Tower, weights: Weights) -> None:
     """For --load-format dummy."""
-    write_config(folder, shape, awq, tower)
+    write_config(folder, shape, weights, tower)
     write_tokenizer(folder, shape.vocab - SPARE_IDS)
 
 
 def write_awq_checkpoint(folder: Path, shape: Shape) -> None:
-    write_config(folder, shape, awq=True)
+    write_config(folder, shape, "int4")
     write_tokenizer(folder, shape.vocab - SPARE_IDS)
     write_awq_weights(folder, shape)

@@ -235,7 +235,7 @@ def report(part: Part, lines: Iterator[Result]) -> bool:
 def compile_plan(plan: Path, scratch: Path, args: argparse.Namespace) -> None:
     folder = scratch / "checkpoint"
     shape, tower = (TINY, TINY_TOWER) if args.tiny else (SHAPES["7B"], Tower())
-    write_weightless_vision_checkpoint(folder, shape, tower, awq=True)
+    write_weightless_vision_checkpoint(folder, shape, tower, "int4")
     flags = ["--target", args.target, "--load-format", "dummy"]
     output_of([args.bin / "vlmc", "compile", folder, *flags, "-o", plan], 4 * args.timeout)
 

@@ -42,7 +42,7 @@ SANITIZER_OPTIONS = {"ASAN_OPTIONS": "allow_user_poisoning=0", "TSAN_OPTIONS": "
 def server_command(scratch: Path, args: argparse.Namespace) -> Command:
     """In f32, greedy text does not depend on the batch. The KV cache holds two full contexts, so it runs out."""
     folder, plan = scratch / "checkpoint", scratch / "soak.plan"
-    write_weightless_vision_checkpoint(folder, TINY, TINY_TOWER, awq=True)
+    write_weightless_vision_checkpoint(folder, TINY, TINY_TOWER, "int4")
     settings = {"eos_token": "<|im_end|>", "chat_template": TOOLS_TEMPLATE + TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     sizes = f"--max-model-len {CONTEXT} --max-num-seqs 32 --max-num-batched-tokens 256 --max-pixels 25088"

@@ -18,6 +18,13 @@ using Clock = std::chrono::steady_clock;
 constexpr int kPrefillRuns = 5;
 constexpr int kWarmUpInput = 16;
 constexpr int kWarmUpOutput = 4;
+// A longer prompt takes so many steps that one reading is a fair sample, and it may take minutes.
+constexpr int kLongestRepeatedInput = 8192;
+
+struct Timings {
+  std::vector<double> prefills;
+  std::vector<double> steps;
+};
 
 class Benchmark {
  public:
@@ -52,8 +59,22 @@ class Benchmark {
     return Milliseconds(first.value_or(start) - start);
   }
 
-  // The steps between the last sequence's first token and the end of any sequence.
-  absl::StatusOr<std::vector<double>> TimeDecodeSteps() {
+  absl::StatusOr<Timings> Time() {
+    const int input_len = std::min(options_.input_len, kLongestRepeatedInput);
+    RETURN_IF_ERROR(TimeFirstToken(input_len, std::min(kWarmUpOutput, options_.output_len)).status());
+    if (input_len < options_.input_len) return TimeBatch();
+    std::vector<double> prefills(kPrefillRuns);
+    for (double& time : prefills) {
+      ASSIGN_OR_RETURN(time, TimeFirstToken(input_len, 1));
+    }
+    ASSIGN_OR_RETURN(Timings timings, TimeBatch());
+    timings.prefills = std::move(prefills);
+    return timings;
+  }
+
+ private:
+  // The first prompt, and the steps between the last sequence's first token and the end of any sequence.
+  absl::StatusOr<Timings> TimeBatch() {
     const int last = options_.batch_size - 1;
     std::vector<Request> requests;
     for (int index = 0; index <= last; ++index) {
@@ -62,17 +83,20 @@ class Benchmark {
     std::vector<Clock::time_point> times;
     times.reserve(options_.output_len);
     bool all_decode = true;
+    Timings timings;
+    const Clock::time_point start = Clock::now();
     RETURN_IF_ERROR(engine_.Generate(std::move(requests), [&](const Output& output) {
+      if (timings.prefills.empty()) timings.prefills.push_back(Milliseconds(Clock::now() - start));
       if (output.index == last && all_decode) times.push_back(Clock::now());
       all_decode = all_decode && output.finish == FinishReason::kNone;
     }));
     if (times.size() < 2) return Invalid("the batch never decoded together; lower --batch-size or --input-len");
-    std::vector<double> steps;
-    for (size_t step = 1; step < times.size(); ++step) steps.push_back(Milliseconds(times[step] - times[step - 1]));
-    return steps;
+    for (size_t step = 1; step < times.size(); ++step) {
+      timings.steps.push_back(Milliseconds(times[step] - times[step - 1]));
+    }
+    return timings;
   }
 
- private:
   // Early sequences decode while later prompts are read, so they need that many more tokens to last to the end.
   int LongestOutput() const {
     if (options_.batch_size == 1) return options_.output_len;
@@ -109,15 +133,9 @@ absl::Status Bench(const LoadedModel& model, const BenchOptions& options, Clock:
   Benchmark benchmark(*model.engine, options);
   RETURN_IF_ERROR(benchmark.CheckFits());
   ASSIGN_OR_RETURN(const double cold_ms, benchmark.TimeFirstToken(std::min(kWarmUpInput, options.input_len), 1));
-  RETURN_IF_ERROR(benchmark.TimeFirstToken(options.input_len, std::min(kWarmUpOutput, options.output_len)).status());
-
-  std::vector<double> prefills(kPrefillRuns);
-  for (double& time : prefills) {
-    ASSIGN_OR_RETURN(time, benchmark.TimeFirstToken(options.input_len, 1));
-  }
-  ASSIGN_OR_RETURN(const std::vector<double> steps, benchmark.TimeDecodeSteps());
-  const double prefill_ms = Median(prefills);
-  const double decode_ms = Median(steps);
+  ASSIGN_OR_RETURN(const Timings timings, benchmark.Time());
+  const double prefill_ms = Median(timings.prefills);
+  const double decode_ms = Median(timings.steps);
   const double ready_ms = load_ms + cold_ms;
 
   if (options.json) {
@@ -130,8 +148,9 @@ absl::Status Bench(const LoadedModel& model, const BenchOptions& options, Clock:
                          {"load_ms", load_ms},
                          {"ready_ms", ready_ms},
                          {"prefill_ms", prefill_ms},
+                         {"prefill_runs", timings.prefills.size()},
                          {"decode_ms", decode_ms},
-                         {"decode_steps", steps.size()}};
+                         {"decode_steps", timings.steps.size()}};
     std::puts(WriteJson(report).c_str());
     return absl::OkStatus();
   }
