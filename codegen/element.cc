@@ -2,14 +2,33 @@
 
 #include <array>
 #include <cstring>
+#include <type_traits>
 
 #include "hwy/base.h"
+#include "support/fp8.h"
 
 namespace vlmc {
 namespace {
 
+struct Fp8 {
+  uint8_t bits;
+};
+
+float Widen(Fp8 value) { return FromFp8(value.bits); }
+float Widen(auto value) { return hwy::ConvertScalarTo<float>(value); }
+
+template <typename To>
+To Narrow(float value) {
+  if constexpr (std::is_same_v<To, Fp8>) {
+    return {ToFp8(value)};
+  } else {
+    return hwy::ConvertScalarTo<To>(value);
+  }
+}
+
 template <typename Visit>
 void WithFloatType(Element element, Visit visit) {
+  if (element == Element::kF8) return visit(Fp8{});
   if (element == Element::kF16) return visit(hwy::float16_t{});
   if (element == Element::kBf16) return visit(hwy::bfloat16_t{});
   if (element == Element::kU8) return visit(uint8_t{});
@@ -43,7 +62,7 @@ void ConvertFloats(Element from, std::span<const std::byte> in, Element to, std:
       for (size_t index = 0; index < in.size() / sizeof(From); ++index) {
         From value;
         std::memcpy(&value, &in[index * sizeof(From)], sizeof value);
-        const To converted = hwy::ConvertScalarTo<To>(hwy::ConvertScalarTo<float>(value));
+        const To converted = Narrow<To>(Widen(value));
         std::memcpy(&out[index * sizeof(To)], &converted, sizeof converted);
       }
     });

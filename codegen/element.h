@@ -17,7 +17,8 @@ std::string_view NameOf(Element element);
 // Unpacked, so a ui4 takes a byte.
 int64_t BytesOf(Element element);
 
-// Converts from a float type or ui8 to a float type, to nearest even.
+// Converts from a float type or ui8 to a float type, to nearest even. FP8 counts as one, and stops at its largest
+// value.
 void ConvertFloats(Element from, std::span<const std::byte> in, Element to, std::span<std::byte> out);
 
 }  // namespace vlmc

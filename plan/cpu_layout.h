@@ -9,7 +9,7 @@
 
 namespace vlmc::cpu {
 
-enum class Type : uint8_t { kF32, kF16, kBf16, kU8, kU4 };
+enum class Type : uint8_t { kF32, kF16, kBf16, kU8, kU4, kF8 };
 enum class UnaryKind : uint8_t { kSilu, kSigmoid, kTanh, kRelu, kExp, kNeg, kIdentity, kGelu, kGeluTanh, kQuickGelu };
 enum class OverlayKind : uint8_t { kReplace, kAdd };
 enum class BinaryKind : uint8_t { kAdd, kSub, kMul, kDiv, kMax, kMin };
@@ -19,11 +19,12 @@ enum class Rounding : uint8_t { kNone, kF16, kBf16, kInt8 };
 constexpr int64_t BitsOf(Type type) {
   if (type == Type::kF32) return 32;
   if (type == Type::kU4) return 4;
-  return type == Type::kU8 ? 8 : 16;
+  return type == Type::kU8 || type == Type::kF8 ? 8 : 16;
 }
 // Of a type that fills whole bytes.
 constexpr int64_t BytesOf(Type type) { return BitsOf(type) / 8; }
-constexpr bool IsQuantized(Type type) { return type == Type::kU8 || type == Type::kU4; }
+constexpr bool HasZeros(Type type) { return type == Type::kU8 || type == Type::kU4; }
+constexpr bool IsQuantized(Type type) { return HasZeros(type) || type == Type::kF8; }
 
 inline constexpr int64_t kPanelRows = 32;
 inline constexpr int64_t kSliceColumns = 8;
@@ -31,15 +32,16 @@ inline constexpr int64_t kSliceColumns = 8;
 // A weight matrix, arranged so that a vector holds neighbouring outputs and a matmul reads it front to back.
 //
 // The matrix is a list of panels of kPanelRows rows, and a panel is a list of groups of columns. A quantized group
-// starts with its rows' scales and then their zeros, a byte each. Its values follow, padded with zeros to whole slices
-// of kSliceColumns. Each row's values are cut into units, and the panel's rows take turns to store one. A unit of ui4
-// is a slice: columns 0 to 3 in the low halves of its bytes, and columns 4 to 7 in the high halves.
+// starts with its rows' scales and then, for integers, their zeros, a byte each. Its values follow, padded with zeros
+// to whole slices of kSliceColumns. Each row's values are cut into units, and the panel's rows take turns to store one.
+// A unit of ui4 is a slice: columns 0 to 3 in the low halves of its bytes, and columns 4 to 7 in the high halves. Where
+// FP8 values include NaN, so does their scale, which spares kernels the test.
 struct WeightLayout {
   Type type;
   int64_t rows;
   int64_t columns;
-  int64_t group_size;  // At most `columns`, and just that for floats.
-  Type scale_type;     // Unused for floats.
+  int64_t group_size;  // At most `columns`, and just that unless quantized.
+  Type scale_type;     // Unused unless quantized.
 
   constexpr int64_t Panels() const { return CeilDiv(rows, kPanelRows); }
   constexpr int64_t Groups() const { return CeilDiv(columns, group_size); }
@@ -47,12 +49,14 @@ struct WeightLayout {
   constexpr int64_t GroupSlices(int64_t group) const { return CeilDiv(GroupColumns(group), kSliceColumns); }
   constexpr int64_t Slices() const { return (Groups() - 1) * GroupSlices(0) + GroupSlices(Groups() - 1); }
 
-  // What a 32-bit lane multiplies at once, except that f16 is widened as it is loaded.
-  constexpr int64_t UnitBytes() const { return type == Type::kF16 ? 2 : 4; }
+  // What a 32-bit lane multiplies at once, except that f16 and FP8 are widened as they are loaded.
+  constexpr int64_t UnitBytes() const { return type == Type::kF16 || type == Type::kF8 ? BytesOf(type) : 4; }
   constexpr int64_t SliceBytes() const { return kPanelRows * kSliceColumns * BitsOf(type) / 8; }
   // Offsets from the start of a group.
   constexpr int64_t ZerosOffset() const { return kPanelRows * BytesOf(scale_type); }
-  constexpr int64_t ValuesOffset() const { return IsQuantized(type) ? ZerosOffset() + kPanelRows : 0; }
+  constexpr int64_t ValuesOffset() const {
+    return IsQuantized(type) ? ZerosOffset() + (HasZeros(type) ? kPanelRows : 0) : 0;
+  }
   // From the start of a panel.
   constexpr int64_t GroupOffset(int64_t group) const {
     return group * (ValuesOffset() + GroupSlices(0) * SliceBytes());

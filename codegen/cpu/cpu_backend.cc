@@ -52,10 +52,14 @@ Op FoldedProducer(mlir::Value tensor) {
 
 bool IsWeight(mlir::Value tensor) { return vlm::IsConstant(tensor) || tensor.getDefiningOp<vlm::DequantizeOp>(); }
 
+// The buffer that holds a symbol's multiple, by the symbol's own buffer and the factor.
+using MultipliedCounts = llvm::DenseMap<std::pair<mlir::Value, int64_t>, mlir::Value>;
+
 // Collects the arguments of one step, in the forms that plan/host_steps.fbs names.
 class StepWriter {
  public:
-  StepWriter(mlir::Operation* op, StepBuilder& steps) : op_(op), steps_(steps) {}
+  StepWriter(mlir::Operation* op, StepBuilder& steps, MultipliedCounts& counts)
+      : op_(op), steps_(steps), counts_(counts) {}
 
   template <typename... Numbers>
   StepWriter& Integers(Numbers... numbers) {
@@ -72,7 +76,7 @@ class StepWriter {
   StepWriter& Count(mlir::Value tensor) {
     const auto bound = static_cast<int32_t>(RowBoundOf(tensor));
     Integers(bound);
-    if (vlm::RowsOf(tensor)) return Buffer(steps_.RowCountOf(tensor));
+    if (vlm::RowsOf(tensor)) return Buffer(SymbolicCount(tensor));
     const auto pack = [bound](int64_t, std::span<std::byte> out) { std::memcpy(out.data(), &bound, sizeof bound); };
     return Buffer(steps_.Weight({absl::StrCat("count ", bound), sizeof bound, sizeof bound, pack}));
   }
@@ -86,13 +90,16 @@ class StepWriter {
     return Dense(tensor).Integers(TypeOfElements(tensor), stride, first_column);
   }
 
-  WeightLayout Weight(mlir::Value tensor) {
+  // Does nothing for an op that has no experts.
+  StepWriter& Experts(mlir::Value experts, int64_t count) { return experts ? Dense(experts).Integers(count) : *this; }
+
+  WeightLayout Weight(mlir::Value tensor, int64_t stacked = 1) {
     auto dequantize = tensor.getDefiningOp<vlm::DequantizeOp>();
-    PanelWeight weight{.values = steps_.ConstantOf(dequantize ? dequantize.getValues() : tensor)};
+    PanelWeight weight{.values = steps_.ConstantOf(dequantize ? dequantize.getValues() : tensor), .stacked = stacked};
     if (dequantize) {
       weight.quantization = {.scales = steps_.ConstantOf(dequantize.getScales()),
-                             .zeros = steps_.ConstantOf(dequantize.getZeros()),
                              .group_size = static_cast<int64_t>(dequantize.getGroupSize())};
+      if (dequantize.getZeros()) weight.quantization->zeros = steps_.ConstantOf(dequantize.getZeros());
     }
     const WeightLayout layout = weight.Layout();
     Buffer(steps_.Weight(weight.Packed()));
@@ -117,8 +124,23 @@ class StepWriter {
     return *this;
   }
 
+  // The first step to need a multiple of a symbol is preceded by one that computes it.
+  mlir::Value SymbolicCount(mlir::Value tensor) {
+    const mlir::Value symbol = steps_.RowCountOf(tensor);
+    const int64_t times = vlm::RowsOf(tensor).getTimes();
+    if (times == 1) return symbol;
+    mlir::Value& product = counts_[{symbol, times}];
+    if (!product) {
+      product = steps_.Scratch(sizeof(int32_t));
+      StepWriter step(op_, steps_, counts_);
+      step.Buffer(symbol).Integers(vlm::TokenBoundOf(tensor), times).Buffer(product).Emit(HostKind::MultiplyCount);
+    }
+    return product;
+  }
+
   mlir::Operation* op_;
   StepBuilder& steps_;
+  MultipliedCounts& counts_;
   std::vector<mlir::Value> buffers_;
   std::vector<int64_t> integers_;
   std::vector<float> reals_;
@@ -148,8 +170,27 @@ void Write(vlm::BinaryOp op, StepWriter& step) {
 }
 
 void Write(vlm::PermuteColumnsOp op, StepWriter& step) {
-  step.Count(op).Integers(ColumnsOf(op)).Matrix(op.getInput()).Dense(op.getOrder());
-  step.Matrix(op).Emit(HostKind::PermuteColumns);
+  step.Count(op).Experts(op.getExperts(), ColumnsOf(op.getOrder()) / ColumnsOf(op));
+  step.Integers(ColumnsOf(op)).Matrix(op.getInput()).Dense(op.getOrder());
+  step.Matrix(op).Emit(op.getExperts() ? HostKind::ExpertPermuteColumns : HostKind::PermuteColumns);
+}
+
+void Write(vlm::QuantizeOp op, StepWriter& step) {
+  const int64_t scales = ColumnsOf(op.getScales());
+  step.Count(op).Experts(op.getExperts(), scales).Integers(ColumnsOf(op)).Matrix(op.getInput());
+  step.Integers(op.getExperts() ? 1 : scales).Dense(op.getScales());
+  step.Dense(op).Emit(op.getExperts() ? HostKind::ExpertQuantize : HostKind::Quantize);
+}
+
+void Write(vlm::RoundToFp8Op op, StepWriter& step) {
+  step.Count(op).Integers(ColumnsOf(op), std::min(op.getGroupSizeAttr().getInt(), ColumnsOf(op)));
+  step.Matrix(op.getInput()).Dense(op).Emit(HostKind::RoundToFp8);
+}
+
+void Write(vlm::RouteOp op, StepWriter& step) {
+  step.Count(op.getLogits()).Integers(ColumnsOf(op.getLogits()), ColumnsOf(op.getRows()), op.getRenormalize());
+  step.Matrix(op.getLogits()).Dense(op.getTokens()).Dense(op.getExperts()).Dense(op.getRows());
+  step.Dense(op.getWeights()).Emit(HostKind::Route);
 }
 
 // A table is stored as a matmul's weights are, so a tied embedding and head share one copy.
@@ -224,14 +265,16 @@ void Write(vlm::SampleOp op, StepWriter& step) {
 }
 
 void WriteMatmul(vlm::MatmulOp op, StepWriter& step, bool may_round_to_int8) {
-  const WeightLayout layout = step.Count(op).Weight(op.getWeights());
+  step.Count(op).Experts(op.getExperts(), op.getStacked());
+  const WeightLayout layout = step.Weight(op.getWeights(), op.getStacked());
   Rounding rounding = Rounding::kNone;
   if (TypeOfElements(op.getInput()) == Type::kF16) rounding = Rounding::kF16;
   if (TypeOfElements(op.getInput()) == Type::kBf16) rounding = Rounding::kBf16;
   if (may_round_to_int8 && layout.type == Type::kU4) rounding = Rounding::kInt8;
   auto cast = FoldedProducer<vlm::CastOp>(op.getInput());
   step.Integers(rounding).Matrix(cast ? mlir::Value(cast.getInput()) : op.getInput());
-  step.Scratch(RowBoundOf(op) * layout.ScratchRowBytes()).Dense(op).Emit(HostKind::Matmul);
+  step.Scratch(RowBoundOf(op) * layout.ScratchRowBytes());
+  step.Dense(op).Emit(op.getExperts() ? HostKind::ExpertMatmul : HostKind::Matmul);
 }
 
 class CpuBackend final : public Backend {
@@ -240,7 +283,7 @@ class CpuBackend final : public Backend {
 
   absl::Status Lower(mlir::Operation* op, StepBuilder& steps) override {
     if (IsFolded(op)) return absl::OkStatus();
-    StepWriter step(op, steps);
+    StepWriter step(op, steps, counts_);
     return llvm::TypeSwitch<mlir::Operation*, absl::Status>(op)
         .Case([&](vlm::MatmulOp matmul) {
           WriteMatmul(matmul, step, dtype_ != Element::kF32);
@@ -248,7 +291,8 @@ class CpuBackend final : public Backend {
         })
         .Case<vlm::CastOp, vlm::SliceOp, vlm::UnaryOp, vlm::BinaryOp, vlm::PermuteColumnsOp, vlm::GatherOp,
               vlm::FeedTokensOp, vlm::RmsNormOp, vlm::RopeTableOp, vlm::RopeOp, vlm::KvWriteOp, vlm::AttentionOp,
-              vlm::OverlayOp, vlm::BlendRowsOp, vlm::LayerNormOp, vlm::SpanAttentionOp, vlm::SampleOp>([&](auto typed) {
+              vlm::OverlayOp, vlm::BlendRowsOp, vlm::LayerNormOp, vlm::SpanAttentionOp, vlm::SampleOp, vlm::QuantizeOp,
+              vlm::RoundToFp8Op, vlm::RouteOp>([&](auto typed) {
           Write(typed, step);
           return absl::OkStatus();
         })
@@ -260,6 +304,7 @@ class CpuBackend final : public Backend {
 
  private:
   Element dtype_;
+  MultipliedCounts counts_;
 };
 
 }  // namespace

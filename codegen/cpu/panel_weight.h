@@ -11,17 +11,19 @@ namespace vlmc::cpu {
 // Of a float or a quantized element.
 Type TypeOf(Element element);
 
-// A matrix to store as a WeightLayout says.
+// A stack of matrices to store one after another, each as a WeightLayout says.
 struct PanelWeight {
   struct Quantization {
     Constant scales;
-    Constant zeros;
+    std::optional<Constant> zeros;
     int64_t group_size;
   };
 
   Constant values;
   std::optional<Quantization> quantization;
+  int64_t stacked = 1;
 
+  // Of one matrix.
   WeightLayout Layout() const;
   PackedWeight Packed() const;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <functional>
 #include <limits>
 #include <memory>
@@ -10,6 +9,7 @@
 
 #include "runtime/cpu/attention_page.h"
 #include "support/status.h"
+#include "support/strided_copy.h"
 
 namespace vlmc::cpu {
 namespace {
@@ -21,13 +21,6 @@ struct Task {
   int64_t begin;
   int64_t end;
 };
-
-template <size_t kBytes>
-void WriteColumn(std::span<const std::byte> elements, int64_t stride, std::byte* first) {
-  for (size_t offset = 0; offset < elements.size(); offset += kBytes) {
-    std::memcpy(first + offset * stride, &elements[offset], kBytes);
-  }
-}
 
 bool Fits(const Attention& attention, int64_t rows, const ports::SequenceRow& sequence) {
   const int64_t pages = CeilDiv(sequence.context_length, attention.cache.layout.page_tokens);
@@ -115,8 +108,8 @@ void CacheLayer::WriteKeys(int64_t slot, std::span<const float> row) const {
   rounded.resize(row.size() * bytes);
   FromFloats(row, layout.type, rounded.data());
   std::byte* const page = data + slot / layout.page_tokens * page_bytes;
-  const auto write = bytes == 2 ? WriteColumn<2> : WriteColumn<4>;
-  write(rounded, layout.page_tokens, page + layout.KeysOffset(0) + slot % layout.page_tokens * bytes);
+  std::byte* const first = page + layout.KeysOffset(0) + slot % layout.page_tokens * bytes;
+  CopyStrided(bytes, std::ssize(row), rounded.data(), 1, first, layout.page_tokens);
 }
 
 void CacheLayer::WriteValues(int64_t slot, std::span<const float> row) const {

@@ -133,7 +133,7 @@ void AttendToPage(const CacheLayout& layout, const PageHead& page, const QueryTi
   const int64_t tokens = layout.page_tokens;
   const int64_t size = layout.head_size;
   std::fill_n(tile.scores, rows * tokens, 0.0F);
-  WithFloatType(layout.type, [&]<typename T>(T) {
+  WithFloatOrFp8Type(layout.type, [&]<typename T>(T) {
     AddProduct<T>({.left = tile.queries,
                    .left_stride = size,
                    .right = reinterpret_cast<const T*>(page.keys),
@@ -147,7 +147,7 @@ void AttendToPage(const CacheLayout& layout, const PageHead& page, const QueryTi
   // A weight of zero would not hide a stale NaN, so values outside the tile's keys are not read.
   const int64_t begin = std::max<int64_t>(tile.states.front().begin - page.first_token, 0);
   const int64_t end = std::min(tile.states.back().end - page.first_token, tokens);
-  WithFloatType(layout.type, [&]<typename T>(T) {
+  WithFloatOrFp8Type(layout.type, [&]<typename T>(T) {
     AddProduct<T>({.left = tile.scores + begin,
                    .left_stride = tokens,
                    .right = reinterpret_cast<const T*>(page.values) + begin * size,

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/cpu/matmul_tile.h"
+#include "support/strided_copy.h"
 
 namespace vlmc::cpu {
 namespace {
@@ -71,11 +72,15 @@ void PrepareTile(const Matmul& matmul, TileInput format, int64_t begin, int64_t 
   }
 }
 
-template <size_t kUnitBytes>
-void CollectUnits(const std::byte* first, std::span<std::byte> units) {
-  for (size_t offset = 0; offset < units.size(); offset += kUnitBytes) {
-    std::memcpy(&units[offset], first + offset * kPanelRows, kUnitBytes);
+// Cuts each run into parts of about one size, in whole tiles but for its last.
+std::vector<RowRange> Cut(std::span<const RowRange> runs, int64_t most_tiles) {
+  std::vector<RowRange> parts;
+  for (const auto [begin, end] : runs) {
+    const int64_t tiles = CeilDiv(end - begin, kTileRows);
+    const int64_t size = CeilDiv(tiles, CeilDiv(tiles, most_tiles)) * kTileRows;
+    for (int64_t row = begin; row < end; row += size) parts.push_back({row, std::min(row + size, end)});
   }
+  return parts;
 }
 
 int QuantizedValue(Type type, std::span<const std::byte> units, int64_t column) {
@@ -94,17 +99,20 @@ void Weight::ReadRow(int64_t row, float* result) const {
     const std::byte* const start = data + row / kPanelRows * layout.PanelBytes() + layout.GroupOffset(group);
     const std::span<float> values(result + group * layout.group_size, layout.GroupColumns(group));
     units.resize(layout.GroupSlices(group) * layout.SliceBytes() / kPanelRows);
-    const auto collect = layout.UnitBytes() == 2 ? CollectUnits<2> : CollectUnits<4>;
-    collect(start + layout.ValuesOffset() + lane * layout.UnitBytes(), units);
-    if (!IsQuantized(layout.type)) {
+    CopyStrided(layout.UnitBytes(), std::ssize(units) / layout.UnitBytes(),
+                start + layout.ValuesOffset() + lane * layout.UnitBytes(), kPanelRows, units.data(), 1);
+    if (HasZeros(layout.type)) {
+      const int zero = std::to_integer<int>(start[layout.ZerosOffset() + lane]);
+      for (int64_t column = 0; column < std::ssize(values); ++column) {
+        values[column] = static_cast<float>(QuantizedValue(layout.type, units, column) - zero);
+      }
+    } else {
       ToFloats(layout.type, units.data(), values);
-      continue;
     }
-    float scale = 0;
-    ToFloats(layout.scale_type, start + lane * BytesOf(layout.scale_type), {&scale, 1});
-    const int zero = std::to_integer<int>(start[layout.ZerosOffset() + lane]);
-    for (int64_t column = 0; column < std::ssize(values); ++column) {
-      values[column] = static_cast<float>(QuantizedValue(layout.type, units, column) - zero) * scale;
+    if (IsQuantized(layout.type)) {
+      float scale = 0;
+      ToFloats(layout.scale_type, start + lane * BytesOf(layout.scale_type), {&scale, 1});
+      Scale(values, scale, values.data());
     }
   }
 }
@@ -113,24 +121,31 @@ void Matmul::Run(int64_t rows, ThreadPool& pool) const {
   if (rows == 0) return;
   const WeightLayout& layout = weight.layout;
   const TileInput format = FormatFor(*this);
-  pool.RunRanges(rows, kTileRows, [&](int64_t begin, int64_t end) { PrepareTile(*this, format, begin, end); });
+  const std::vector<RowRange> runs = experts.Runs(rows);
+  const std::vector<RowRange> tiles = Cut(runs, 1);
+  // Experts with few rows have short tiles, which share a task.
+  pool.RunRanges(std::ssize(tiles), std::ssize(tiles) * kTileRows / rows, [&](int64_t begin, int64_t end) {
+    for (const RowRange& tile : std::span(tiles).subspan(begin, end - begin))
+      PrepareTile(*this, format, tile.begin, tile.end);
+  });
 
+  const std::vector<RowRange> batches = Cut(runs, kTaskTiles);
   const int64_t panel_bytes = layout.PanelBytes();
-  const int64_t tiles = CeilDiv(rows, kTileRows);
-  const int64_t task_rows = CeilDiv(tiles, CeilDiv(tiles, kTaskTiles)) * kTileRows;
+  const int64_t run_tiles = std::ssize(tiles) / std::ssize(runs);
   const int64_t task_panels = std::max(CeilDiv(layout.Panels(), pool.threads() * kTasksPerThread),
-                                       CeilDiv(kLeastTaskBytes, panel_bytes * tiles));
+                                       CeilDiv(kLeastTaskBytes, panel_bytes * run_tiles));
   const int64_t panel_ranges = CeilDiv(layout.Panels(), task_panels);
-  pool.Run(CeilDiv(rows, task_rows) * panel_ranges, [&](int64_t task) {
-    const int64_t first_row = task / panel_ranges * task_rows;
+  pool.Run(std::ssize(batches) * panel_ranges, [&](int64_t task) {
+    const auto [begin, end] = batches[task / panel_ranges];
+    const std::byte* const panels = weight.data + experts.Of(begin) * layout.TotalBytes();
     const int64_t first_panel = task % panel_ranges * task_panels;
     for (int64_t panel = first_panel; panel < std::min(first_panel + task_panels, layout.Panels()); ++panel) {
-      for (int64_t row = first_row; row < std::min(first_row + task_rows, rows); row += kTileRows) {
+      for (int64_t row = begin; row < end; row += kTileRows) {
         MultiplyTile({.layout = &layout,
-                      .panel = weight.data + panel * panel_bytes,
+                      .panel = panels + panel * panel_bytes,
                       .format = format,
                       .input = TileInputAt(*this, row),
-                      .rows = std::min(kTileRows, rows - row),
+                      .rows = std::min(kTileRows, end - row),
                       .result = result + row * layout.rows + panel * kPanelRows,
                       .outputs = std::min(kPanelRows, layout.rows - panel * kPanelRows)});
       }

@@ -6,6 +6,7 @@
 
 #include "plan/cpu_layout.h"
 #include "runtime/cpu/matrix.h"
+#include "runtime/cpu/routing.h"
 #include "runtime/cpu/thread_pool.h"
 
 namespace vlmc::cpu {
@@ -25,6 +26,7 @@ struct Matmul {
   Matrix input;
   std::byte* scratch;  // ScratchRowBytes for each row.
   float* result;
+  Experts experts = {};  // In range. The weight's data then holds a matrix for each.
 
   void Run(int64_t rows, ThreadPool& pool) const;
 };

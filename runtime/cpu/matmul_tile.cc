@@ -81,20 +81,28 @@ struct Affine {
   Floats zero;
 };
 
+HWY_INLINE Floats LoadScale(const WeightLayout& layout, const std::byte* group, int64_t output) {
+  const auto load = [&]<typename T>(T) { return LoadFloats(reinterpret_cast<const T*>(group) + output); };
+  return WithFloatType(layout.scale_type, load);
+}
+
 HWY_INLINE Affine LoadAffine(const WeightLayout& layout, const std::byte* group, int64_t output) {
   const auto* const zeros = reinterpret_cast<const uint8_t*>(group + layout.ZerosOffset());
   const Ints zero = hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint8_t, IntTag>(), zeros + output));
-  const auto load = [&]<typename T>(T) { return LoadFloats(reinterpret_cast<const T*>(group) + output); };
-  return {.scale = WithFloatType(layout.scale_type, load), .zero = hn::ConvertTo(kFloats, zero)};
+  return {.scale = LoadScale(layout, group, output), .zero = hn::ConvertTo(kFloats, zero)};
 }
 
-// One column of a slice, exactly.
+// One column of a slice, exactly. FP8 still lacks its scale and kFp8OverF16.
 template <Type kType>
 HWY_INLINE Floats LoadWeights(const std::byte* slice, int column, int64_t output, const Affine& affine) {
   if constexpr (kType == Type::kF32) {
     return hn::BitCast(kFloats, LoadUnits(slice, column, output));
   } else if constexpr (kType == Type::kF16) {
     return LoadFloats(reinterpret_cast<const hwy::float16_t*>(slice) + column * kPanelRows + output);
+  } else if constexpr (kType == Type::kF8) {
+    const auto bits =
+        AlignWithF16(hn::LoadU(kFp8s, reinterpret_cast<const Fp8*>(slice) + column * kPanelRows + output));
+    return Widen(hn::BitCast(kF16s, hn::AndNot(hn::Set(kF16Bits, kTopExponentBit), bits)));
   } else if constexpr (kType == Type::kBf16) {
     const auto pairs = hn::BitCast(kBf16Pairs, LoadUnits(slice, column / 2, output));
     return column % 2 == 0 ? hn::PromoteEvenTo(kFloats, pairs) : hn::PromoteOddTo(kFloats, pairs);
@@ -111,7 +119,7 @@ HWY_INLINE Floats LoadWeights(const std::byte* slice, int column, int64_t output
 template <Type kType>
 struct F32Products {
   // Dequantizing takes registers from the sums.
-  static constexpr int kMostRows = kHas32Registers ? 12 : (IsQuantized(kType) ? 4 : 6);
+  static constexpr int kMostRows = kHas32Registers ? 12 : (HasZeros(kType) ? 4 : 6);
 
   template <int kRows>
   static HWY_INLINE void Add(const Tile& tile, int64_t first_row, int64_t first_output, Sums<kRows>& sums) {
@@ -121,28 +129,35 @@ struct F32Products {
     const float* input = reinterpret_cast<const float*>(tile.input) + first_row * kSliceColumns;
     const std::byte* weights = tile.panel;
     for (int64_t left = layout.Slices(); left > 0; left -= group_slices) {
-      Affine affine[Sums<kRows>::kVectors] = {};
+      const std::byte* const group = weights;
       if constexpr (IsQuantized(kType)) {
-        PrefetchAhead<2 * kCacheLineBytes>(weights);
-#pragma GCC unroll 16
-        for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
-          affine[vector] = LoadAffine(layout, weights, first_output + vector * kLanes);
-        }
+        PrefetchAhead<2 * kCacheLineBytes>(group);
         weights += layout.ValuesOffset();
       }
+      Affine affine[Sums<kRows>::kVectors] = {};
+      if constexpr (HasZeros(kType)) {
+#pragma GCC unroll 16
+        for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
+          affine[vector] = LoadAffine(layout, group, first_output + vector * kLanes);
+        }
+      }
+      // With no zeros, a scale can wait for the group's sum, which keeps it out of the inner loop.
+      Sums<kRows> unscaled;
+      Sums<kRows>& running = kType == Type::kF8 ? unscaled : sums;
       for (int64_t slice = std::min(left, group_slices); slice > 0; --slice) {
         PrefetchAhead<kSliceBytes>(weights);
         const auto add_column = [&](int column) {
           sums.ForEach([&](int row, int vector) {
             const Floats weight = LoadWeights<kType>(weights, column, first_output + vector * kLanes, affine[vector]);
             const Floats x = hn::Set(kFloats, input[row * kSliceColumns + column]);
-            sums.at[row][vector] = hn::MulAdd(x, weight, sums.at[row][vector]);
+            running.at[row][vector] = hn::MulAdd(x, weight, running.at[row][vector]);
           });
           // Has the odd column load its pairs again; keeping them would spill sums.
           if constexpr (kType == Type::kBf16 && !kHas32Registers && kRows > 4) HWY_FENCE;
         };
         // Unrolling makes the shifts constant; a tall tile hides their cost, and would only take long to compile.
-        constexpr int kUnrolled = kRows <= 2 ? kSliceColumns : 2;
+        // FP8 has none, and with two of its columns at once GCC spills sums, which halves the speed on AVX2.
+        constexpr int kUnrolled = kRows <= 2 ? kSliceColumns : (kType == Type::kF8 ? 1 : 2);
 #pragma GCC unroll 1
         for (int first = 0; first < kSliceColumns; first += kUnrolled) {
 #pragma GCC unroll 16
@@ -150,6 +165,17 @@ struct F32Products {
         }
         weights += kSliceBytes;
         input += tile.rows * kSliceColumns;
+      }
+      if constexpr (kType == Type::kF8) {
+        Floats scales[Sums<kRows>::kVectors];
+#pragma GCC unroll 16
+        for (int vector = 0; vector < Sums<kRows>::kVectors; ++vector) {
+          scales[vector] =
+              hn::Mul(LoadScale(layout, group, first_output + vector * kLanes), hn::Set(kFloats, kFp8OverF16));
+        }
+        sums.ForEach([&](int row, int vector) {
+          sums.at[row][vector] = hn::MulAdd(unscaled.at[row][vector], scales[vector], sums.at[row][vector]);
+        });
       }
     }
   }
@@ -289,6 +315,8 @@ void MultiplyTile(const Tile& tile) {
       return MultiplyRows<F32Products<Type::kU8>>(tile);
     case Type::kU4:
       return MultiplyRows<F32Products<Type::kU4>>(tile);
+    case Type::kF8:
+      return MultiplyRows<F32Products<Type::kF8>>(tile);
   }
 }
 

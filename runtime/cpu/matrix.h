@@ -10,7 +10,7 @@
 
 namespace vlmc::cpu {
 
-// Rows of any float type or of bytes, perhaps inside a wider matrix. Kernels see them as f32.
+// Rows of any float type, FP8 or bytes, perhaps inside a wider matrix. Kernels see them as f32.
 struct Matrix {
   std::byte* data;
   Type type;

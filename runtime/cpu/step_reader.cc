@@ -62,10 +62,16 @@ std::byte* StepReader::Buffer(std::initializer_list<int64_t> byte_factors, size_
   return nullptr;
 }
 
+Type StepReader::TypeOrFp8(Type last) {
+  const Type type = Choice(Type::kF8);
+  Require(type <= last || type == Type::kF8, "it takes an element type that it cannot read");
+  return status_.ok() ? type : Type::kF32;
+}
+
 Count StepReader::NextCount() { return {.value = Input<int32_t>(1), .most = Size()}; }
 
 Matrix StepReader::NextMatrix(int64_t rows, int64_t columns, Access access) {
-  const Type type = Choice(access == kRead ? Type::kU8 : Type::kBf16);
+  const Type type = access == kRead ? TypeOrFp8(Type::kU8) : Choice(Type::kBf16);
   const int64_t stride = Integer(0, kMaxSize);
   const int64_t first_column = Integer(0, kMaxSize);
   std::byte* const data = Buffer({(rows - 1) * stride + first_column + columns, BytesOf(type)}, 1, access);
@@ -75,16 +81,19 @@ Matrix StepReader::NextMatrix(int64_t rows, int64_t columns, Access access) {
           .stride = stride};
 }
 
-Weight StepReader::NextWeight() {
-  WeightLayout layout = {.type = Choice(Type::kU4), .rows = Size(), .columns = Size()};
+Experts StepReader::NextExperts(int64_t rows) { return {.of_row = Input<int32_t>(rows), .count = Size()}; }
+
+Weight StepReader::NextWeight(int64_t stacked) {
+  WeightLayout layout = {.type = Choice(Type::kF8), .rows = Size(), .columns = Size()};
   layout.group_size = Integer(IsQuantized(layout.type) ? 1 : layout.columns, layout.columns);
   layout.scale_type = Choice(Type::kBf16);
-  return {.layout = layout, .data = Input<std::byte>(layout.Panels(), layout.PanelBytes())};
+  return {.layout = layout, .data = Input<std::byte>(stacked * layout.Panels(), layout.PanelBytes())};
 }
 
 CacheLayer StepReader::NextCache() {
-  const CacheLayout layout = {.type = Choice(Type::kBf16), .heads = Size(), .head_size = Size(), .page_tokens = Size()};
-  const fb::Buffer* const buffer = NextBuffer({2, layout.heads, layout.HeadBytes()}, alignof(float));
+  const CacheLayout layout = {
+      .type = TypeOrFp8(Type::kBf16), .heads = Size(), .head_size = Size(), .page_tokens = Size()};
+  const fb::Buffer* const buffer = NextBuffer({2, layout.heads, layout.HeadBytes()}, BytesOf(layout.type));
   if (buffer != nullptr && buffer->space() == fb::Space::Arena) {
     const int64_t page_bytes = 2 * layout.heads * layout.HeadBytes();
     return {.layout = layout,

@@ -12,6 +12,7 @@
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/matrix.h"
+#include "runtime/cpu/routing.h"
 
 namespace vlmc::cpu {
 
@@ -54,7 +55,8 @@ class StepReader {
 
   Count NextCount();
   Matrix NextMatrix(int64_t rows, int64_t columns, Access access = kRead);
-  Weight NextWeight();
+  Experts NextExperts(int64_t rows);
+  Weight NextWeight(int64_t stacked = 1);
   CacheLayer NextCache();
   template <typename T>
   const T* Input(int64_t rows, int64_t columns = 1) {
@@ -70,6 +72,8 @@ class StepReader {
   absl::Status Finish();
 
  private:
+  // A type up to `last`, or FP8.
+  Type TypeOrFp8(Type last);
   const fb::Buffer* NextBuffer(std::initializer_list<int64_t> byte_factors, size_t alignment);
   std::byte* Buffer(std::initializer_list<int64_t> byte_factors, size_t alignment, Access access);
 

@@ -41,6 +41,22 @@ absl::Status CheckIndices(std::string_view what, const int32_t* indices, int64_t
   return absl::OkStatus();
 }
 
+using ExpertDecoder = Work (*)(StepReader& reader, int64_t most_rows, Experts experts);
+
+template <ExpertDecoder kDecode>
+Work WithoutExperts(StepReader& reader, int64_t most) {
+  return kDecode(reader, most, {});
+}
+
+template <ExpertDecoder kDecode>
+Work WithExperts(StepReader& reader, int64_t most) {
+  const Experts experts = reader.NextExperts(most);
+  return [experts, work = kDecode(reader, most, experts)](int64_t rows, ThreadPool& pool) {
+    RETURN_IF_ERROR(CheckIndices("expert", experts.of_row, rows, experts.count));
+    return work(rows, pool);
+  };
+}
+
 Work DecodeCopy(StepReader& reader, int64_t most) {
   const int64_t columns = reader.Size();
   const Matrix input = reader.NextMatrix(most, columns);
@@ -84,14 +100,17 @@ Work DecodeBinary(StepReader& reader, int64_t most) {
   };
 }
 
-Work DecodePermuteColumns(StepReader& reader, int64_t most) {
+Work DecodePermuteColumns(StepReader& reader, int64_t most, Experts experts) {
   const int64_t columns = reader.Size();
   const Matrix input = reader.NextMatrix(most, columns);
-  const auto* const order = reader.Input<int32_t>(columns);
+  const auto* const orders = reader.Input<int32_t>(experts.count, columns);
   const Matrix result = reader.NextMatrix(most, columns, StepReader::kWrite);
   return [=](int64_t rows, ThreadPool& pool) {
-    RETURN_IF_ERROR(CheckIndices("column", order, columns, columns));
+    for (const RowRange& run : experts.Runs(rows)) {
+      RETURN_IF_ERROR(CheckIndices("column", orders + experts.Of(run.begin) * columns, columns, columns));
+    }
     return ForRows(rows, columns, pool, [&](int64_t row, RowStorage& storage) {
+      const int32_t* const order = orders + experts.Of(row) * columns;
       const std::span<const float> values = input.Row(row, storage.first);
       storage.second.resize(columns);
       std::transform(order, order + columns, storage.second.begin(), [values](int32_t from) { return values[from]; });
@@ -200,13 +219,14 @@ Work DecodeRope(StepReader& reader, int64_t most) {
   };
 }
 
-Work DecodeMatmul(StepReader& reader, int64_t most) {
-  const Weight weight = reader.NextWeight();
+Work DecodeMatmul(StepReader& reader, int64_t most, Experts experts) {
+  const Weight weight = reader.NextWeight(experts.count);
   const Matmul matmul = {.weight = weight,
                          .rounding = reader.Choice(weight.layout.type == Type::kU4 ? Rounding::kInt8 : Rounding::kBf16),
                          .input = reader.NextMatrix(most, weight.layout.columns),
                          .scratch = reader.Result<std::byte>(most, weight.layout.ScratchRowBytes()),
-                         .result = reader.Result<float>(most, weight.layout.rows)};
+                         .result = reader.Result<float>(most, weight.layout.rows),
+                         .experts = experts};
   return [matmul](int64_t rows, ThreadPool& pool) {
     matmul.Run(rows, pool);
     return absl::OkStatus();
@@ -343,13 +363,94 @@ Work DecodeSpanAttention(StepReader& reader, int64_t most) {
   return [=](int64_t rows, ThreadPool& pool) { return attention.Run(std::span(spans, rows), pool); };
 }
 
+Work DecodeMultiplyCount(StepReader& reader, int64_t most) {
+  const int64_t factor = reader.Integer(1, StepReader::kMaxSize / most);
+  auto* const result = reader.Result<int32_t>(1);
+  return [=](int64_t rows, ThreadPool&) {
+    *result = static_cast<int32_t>(rows * factor);
+    return absl::OkStatus();
+  };
+}
+
+Work DecodeQuantize(StepReader& reader, int64_t most, Experts experts) {
+  const int64_t columns = reader.Size();
+  const Matrix input = reader.NextMatrix(most, columns);
+  const int64_t runs = reader.Size();
+  reader.Require(columns % runs == 0, "its scales do not divide its columns");
+  const auto* const scales = reader.Input<float>(experts.count, runs);
+  auto* const result = reader.Result<std::byte>(most, columns);
+  const int64_t size = columns / runs;
+  return [=](int64_t rows, ThreadPool& pool) {
+    return ForRows(rows, columns, pool, [&](int64_t row, RowStorage& storage) {
+      const std::span<const float> values = input.Row(row, storage.first);
+      for (int64_t run = 0; run < runs; ++run) {
+        Quantize(values.subspan(run * size, size), scales[experts.Of(row) * runs + run],
+                 result + row * columns + run * size);
+      }
+    });
+  };
+}
+
+Work DecodeRoundToFp8(StepReader& reader, int64_t most) {
+  const int64_t columns = reader.Size();
+  const int64_t group_size = reader.Integer(1, columns);
+  const Matrix input = reader.NextMatrix(most, columns);
+  auto* const result = reader.Result<float>(most, columns);
+  return [=](int64_t rows, ThreadPool& pool) {
+    return ForRows(rows, columns, pool, [&](int64_t row, RowStorage& storage) {
+      const std::span<const float> values = input.Row(row, storage.first);
+      for (int64_t column = 0; column < columns; column += group_size) {
+        RoundToFp8(values.subspan(column, std::min(group_size, columns - column)), result + row * columns + column);
+      }
+    });
+  };
+}
+
+Work DecodeRoute(StepReader& reader, int64_t most) {
+  const int64_t experts = reader.Size();
+  const int64_t choices = reader.Integer(1, std::min(experts, StepReader::kMaxSize / most));
+  const Route route = {.choices = choices,
+                       .renormalize = reader.Integer(0, 1) == 1,
+                       .logits = reader.NextMatrix(most, experts),
+                       .tokens = reader.Result<int32_t>(most, choices),
+                       .experts = reader.Result<int32_t>(most, choices),
+                       .rows = reader.Result<int32_t>(most, choices),
+                       .weights = reader.Result<float>(most, choices)};
+  return [route](int64_t rows, ThreadPool& pool) {
+    route.Run(rows, pool);
+    return absl::OkStatus();
+  };
+}
+
 using Decoder = Work (*)(StepReader& reader, int64_t most_rows);
 
 // In the order of HostKind.
-constexpr std::array<Decoder, static_cast<size_t>(fb::HostKind::MAX) + 1> kDecoders = std::to_array<Decoder>(
-    {DecodeCopy, DecodeUnary, DecodeBinary, DecodePermuteColumns, DecodeGather, DecodeGatherWeight, DecodeFeedTokens,
-     DecodeRmsNorm, DecodeRopeTable, DecodeRope, DecodeMatmul, DecodeKvWrite, DecodeAttention, DecodeSample,
-     DecodeOverlay, DecodeBlendRows, DecodeLayerNorm, DecodeSpanAttention});
+constexpr std::array<Decoder, static_cast<size_t>(fb::HostKind::MAX) + 1> kDecoders =
+    std::to_array<Decoder>({DecodeCopy,
+                            DecodeUnary,
+                            DecodeBinary,
+                            WithoutExperts<DecodePermuteColumns>,
+                            DecodeGather,
+                            DecodeGatherWeight,
+                            DecodeFeedTokens,
+                            DecodeRmsNorm,
+                            DecodeRopeTable,
+                            DecodeRope,
+                            WithoutExperts<DecodeMatmul>,
+                            DecodeKvWrite,
+                            DecodeAttention,
+                            DecodeSample,
+                            DecodeOverlay,
+                            DecodeBlendRows,
+                            DecodeLayerNorm,
+                            DecodeSpanAttention,
+                            DecodeMultiplyCount,
+                            WithoutExperts<DecodeQuantize>,
+                            DecodeRoundToFp8,
+                            DecodeRoute,
+                            WithExperts<DecodeMatmul>,
+                            WithExperts<DecodePermuteColumns>,
+                            WithExperts<DecodeQuantize>});
 
 }  // namespace
 

@@ -21,14 +21,33 @@ void ToFloats(Type type, const std::byte* input, std::span<float> result) {
       StoreFloats(LoadFloats(reinterpret_cast<const T*>(input) + index, count), &result[index], count);
     });
   };
-  type == Type::kU8 ? widen(uint8_t{}) : WithFloatType(type, widen);
+  type == Type::kU8 ? widen(uint8_t{}) : WithFloatOrFp8Type(type, widen);
 }
 
 void FromFloats(std::span<const float> input, Type type, std::byte* result) {
-  WithFloatType(type, [&]<typename T>(T) {
+  WithFloatOrFp8Type(type, [&]<typename T>(T) {
     ForVectors(input.size(), [&](int64_t index, int64_t count) {
       StoreFloats(LoadFloats(&input[index], count), reinterpret_cast<T*>(result) + index, count);
     });
+  });
+}
+
+void Quantize(std::span<const float> input, float scale, std::byte* result) {
+  ForVectors(input.size(), [&](int64_t index, int64_t count) {
+    const Floats scaled = hn::Div(LoadFloats(&input[index], count), hn::Set(kFloats, scale));
+    StoreFloats(scaled, reinterpret_cast<Fp8*>(result) + index, count);
+  });
+}
+
+void RoundToFp8(std::span<const float> input, float* result) {
+  Floats largest = hn::Set(kFloats, 1e-30F);
+  ForVectors(input.size(), [&](int64_t index, int64_t count) {
+    largest = hn::Max(largest, hn::Abs(LoadFloats(&input[index], count)));
+  });
+  const Floats scale = hn::Set(kFloats, hn::ReduceMax(kFloats, largest) / kFp8Max);
+  ForVectors(input.size(), [&](int64_t index, int64_t count) {
+    const Floats rounded = Widen(NarrowToFp8(hn::Div(LoadFloats(&input[index], count), scale)));
+    StoreFloats(hn::Mul(rounded, scale), result + index, count);
   });
 }
 
@@ -200,6 +219,8 @@ namespace vlmc::cpu {
 
 HWY_EXPORT(ToFloats);
 HWY_EXPORT(FromFloats);
+HWY_EXPORT(Quantize);
+HWY_EXPORT(RoundToFp8);
 HWY_EXPORT(Unary);
 HWY_EXPORT(Binary);
 HWY_EXPORT(Scale);
@@ -217,6 +238,10 @@ void ToFloats(Type type, const std::byte* input, std::span<float> result) {
 void FromFloats(std::span<const float> input, Type type, std::byte* result) {
   HWY_DYNAMIC_DISPATCH(FromFloats)(input, type, result);
 }
+void Quantize(std::span<const float> input, float scale, std::byte* result) {
+  HWY_DYNAMIC_DISPATCH(Quantize)(input, scale, result);
+}
+void RoundToFp8(std::span<const float> input, float* result) { HWY_DYNAMIC_DISPATCH(RoundToFp8)(input, result); }
 void Unary(UnaryKind kind, std::span<const float> input, float* result) {
   HWY_DYNAMIC_DISPATCH(Unary)(kind, input, result);
 }

@@ -10,8 +10,12 @@
 namespace vlmc::cpu {
 
 void ToFloats(Type type, const std::byte* input, std::span<float> result);
-// Rounds to nearest even.
+// Rounds to nearest even. FP8 stops at its largest value.
 void FromFloats(std::span<const float> input, Type type, std::byte* result);
+// Divides by `scale`, and rounds to FP8.
+void Quantize(std::span<const float> input, float scale, std::byte* result);
+// One run of `vlm.round_to_fp8`.
+void RoundToFp8(std::span<const float> input, float* result);
 
 void Unary(UnaryKind kind, std::span<const float> input, float* result);
 void Binary(BinaryKind kind, std::span<const float> lhs, const float* rhs, float* result);

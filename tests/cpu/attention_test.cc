@@ -21,7 +21,8 @@ struct Case {
 constexpr std::array kCases = {
     Case{{Type::kBf16, 1, 64, 64}, 7, 0, 70}, Case{{Type::kF32, 2, 80, 64}, 2, 20, 90},
     Case{{Type::kF16, 3, 7, 5}, 6, 0, 23},    Case{{Type::kBf16, 2, 19, 18}, 8, 1, 40},
-    Case{{Type::kF32, 1, 1, 1}, 29, 3, 9},
+    Case{{Type::kF32, 1, 1, 1}, 29, 3, 9},    Case{{Type::kF8, 2, 64, 64}, 8, 0, 70},
+    Case{{Type::kF8, 3, 19, 7}, 3, 11, 30},
 };
 constexpr float kScale = 0.3F;
 

@@ -11,6 +11,7 @@
 #include "codegen/element.h"
 #include "hwy/targets.h"
 #include "plan/cpu_layout.h"
+#include "support/fp8.h"
 
 namespace vlmc::cpu {
 
@@ -40,7 +41,8 @@ inline std::vector<float> Normal(int64_t count, unsigned seed, float deviation =
 }
 
 inline Element ElementFor(Type type) {
-  constexpr std::array kElements = {Element::kF32, Element::kF16, Element::kBf16, Element::kU8, Element::kU4};
+  constexpr std::array kElements = {Element::kF32, Element::kF16, Element::kBf16,
+                                    Element::kU8,  Element::kU4,  Element::kF8};
   return kElements[static_cast<int>(type)];
 }
 
@@ -50,6 +52,14 @@ inline std::vector<std::byte> RoundTo(Type type, std::vector<float>& values) {
   ConvertFloats(Element::kF32, std::as_bytes(std::span(values)), ElementFor(type), stored);
   ConvertFloats(ElementFor(type), stored, Element::kF32, std::as_writable_bytes(std::span(values)));
   return stored;
+}
+
+// The scalar twin of one run of `vlm.round_to_fp8`.
+inline void RoundRunToFp8(std::span<float> run) {
+  float largest = 1e-30F;
+  for (const float value : run) largest = std::max(largest, std::abs(value));
+  const float scale = largest / kFp8Max;
+  for (float& value : run) value = scale * FromFp8(ToFp8(value / scale));
 }
 
 }  // namespace vlmc::cpu

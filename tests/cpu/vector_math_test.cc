@@ -1,5 +1,7 @@
 #include "runtime/cpu/vector_math.h"
 
+#include <gmock/gmock.h>
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -35,6 +37,59 @@ TEST_P(VectorMathTest, ConvertsLikeScalarCode) {
       EXPECT_EQ(input, rounded);
     }
   }
+}
+
+TEST_P(VectorMathTest, WidensEveryFp8Code) {
+  std::vector<uint8_t> codes(256);
+  std::ranges::iota(codes, 0);
+  std::vector<float> values(codes.size());
+  ToFloats(Type::kF8, std::as_bytes(std::span(codes)).data(), values);
+  for (const uint8_t code : codes) {
+    EXPECT_THAT(values[code], testing::NanSensitiveFloatNear(FromFp8(code), 0)) << int{code};
+    EXPECT_EQ(std::signbit(values[code]), code >= 0x80);
+  }
+}
+
+// Each tie between two codes and its neighbours, then what lies beyond the codes.
+std::vector<float> Fp8Edges() {
+  std::vector<float> edges = {0, 1e-40F, 464, 465, 1e30F, INFINITY, NAN};
+  for (uint8_t code = 0; code < 0x7E; ++code) {
+    const float tie = (FromFp8(code) + FromFp8(code + 1)) / 2;
+    edges.append_range(std::array{std::nextafter(tie, 0.0F), tie, std::nextafter(tie, kFp8Max)});
+  }
+  return edges;
+}
+
+TEST_P(VectorMathTest, QuantizesByATrueDivision) {
+  // The last two have inexact reciprocals, which would move some of the ties.
+  for (const float scale : {1.0F, -1.0F, 0.37F, 41.0F}) {
+    std::vector<float> input = Fp8Edges();
+    for (float& value : input) value *= std::abs(scale);
+    std::vector<std::byte> expected;
+    for (const float value : input) expected.push_back(std::byte{ToFp8(value / scale)});
+    expected.push_back(std::byte{7});
+    std::vector<std::byte> stored(expected.size(), std::byte{7});
+    Quantize(input, scale, stored.data());
+    EXPECT_EQ(stored, expected) << scale;
+  }
+}
+
+TEST_P(VectorMathTest, RoundsToFp8LikeScalarCode) {
+  for (const float deviation : {3.0F, 1e-33F}) {
+    for (const int length : kLengths) {
+      std::vector<float> expected = Normal(length, 5, deviation);
+      std::vector<float> result(length + 1, kGuard);
+      RoundToFp8(expected, result.data());
+      RoundRunToFp8(expected);
+      expected.push_back(kGuard);
+      EXPECT_EQ(result, expected);
+    }
+  }
+  std::vector<float> zeros_and_nan = {0, 0, NAN};
+  RoundToFp8(std::span(zeros_and_nan).first(2), zeros_and_nan.data());
+  EXPECT_EQ(zeros_and_nan[0], 0);
+  RoundToFp8(zeros_and_nan, zeros_and_nan.data());
+  EXPECT_TRUE(std::isnan(zeros_and_nan[2]));
 }
 
 TEST_P(VectorMathTest, UnaryMatchesItsFormula) {

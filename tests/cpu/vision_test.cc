@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "runtime/cpu/cpu_device.h"
 #include "tests/codegen/harness.h"
+#include "tests/cpu/functions.h"
 #include "tests/folder.h"
 
 namespace vlmc::test {
@@ -14,23 +15,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-// A function of the named inputs, which returns `%y`.
-std::string Function(const std::vector<std::pair<std::string, std::string>>& inputs, const std::string& type,
-                     const std::string& body) {
-  std::string arguments;
-  for (const auto& [name, input] : inputs) {
-    absl::StrAppend(&arguments, arguments.empty() ? "%" : ", %", name, ": ", input, " {vlm.input = \"", name, "\"}");
-  }
-  return WithRows(absl::StrCat("func.func @f(", arguments, ") -> (", type,
-                               R"( {vlm.output = "y"}) attributes {vlm.limits = {rows = 6, joined = 3}} {)", body,
-                               "\nreturn %y : ", type, "}"),
-                  "rows");
-}
-
-Call CallFor(int rows, size_t results) {
-  return {.sizes = {{"rows", rows}, {"joined", rows / 2}}, .output_bytes = {{"y", results * sizeof(float)}}};
-}
 
 TEST(VisionOpsTest, JoinsRowsOfASliceOfPixels) {
   Runner runner(Function({{"x", "tensor<?x3xui8>"}}, R"(tensor<?x4xf32, #vlm.rows<"joined">>)", R"(
