@@ -92,3 +92,44 @@ func.func @rows_are_rounded_before_they_join(%x: !row) {
   %y = vlm.matmul %a, %w : (!joined, tensor<8x16xbf16>) -> !row
   return
 }
+
+!fp8 = tensor<?x8xf8E4M3FN>
+!fp8_cache = !vlm.kv_cache<1, 2, 4, 64, f8E4M3FN>
+
+// CHECK-LABEL: @fp8_inputs_are_not_rounded_again
+// CHECK: vlm.dequantize
+// CHECK-NEXT: %[[X:.*]] = vlm.cast %arg0 : {{.*}} -> tensor<?x8xbf16>
+// CHECK-NEXT: %[[ROUNDED:.*]] = vlm.round_to_fp8 %[[X]]
+// CHECK-NEXT: vlm.matmul %[[ROUNDED]],
+// CHECK-NEXT: vlm.matmul %arg1,
+func.func @fp8_inputs_are_not_rounded_again(%x: !row, %quantized: !fp8) {
+  %wq = vlm.weight "wq" : tensor<8x8xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<8x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 8} : (tensor<8x8xf8E4M3FN>, tensor<8x1xf32>) -> tensor<8x8xf32>
+  %rounded = vlm.round_to_fp8 %x {group_size = 8} : (!row) -> !row
+  %a = vlm.matmul %rounded, %w : (!row, tensor<8x8xf32>) -> !row
+  %b = vlm.matmul %quantized, %w : (!fp8, tensor<8x8xf32>) -> !row
+  return
+}
+
+// CHECK-LABEL: @an_fp8_cache_stays_and_takes_f16_queries
+// CHECK-NEXT: %[[Q:.*]] = vlm.cast %arg0 : {{.*}} -> tensor<?x8xf16>
+// CHECK-NEXT: vlm.attention %[[Q]], {{.*}} !vlm.kv_cache<1, 2, 4, 64, f8E4M3FN>
+// F32: vlm.attention %arg0, {{.*}} !vlm.kv_cache<1, 2, 4, 64, f8E4M3FN>
+func.func @an_fp8_cache_stays_and_takes_f16_queries(%x: !row, %cache: !fp8_cache, %i: !ids, %s: tensor<?x4xi32>) {
+  %y = vlm.attention %x, %cache, %s, %i {layer = 0, scale = 1.0 : f32, window = 0}
+      : (!row, !fp8_cache, tensor<?x4xi32>, !ids) -> !row
+  return
+}
+
+// CHECK-LABEL: @only_computed_rows_are_rounded_to_blend
+// CHECK-NEXT: %[[TABLE:.*]] = vlm.weight
+// CHECK-NEXT: vlm.blend_rows %[[TABLE]],
+// CHECK-NEXT: %[[X:.*]] = vlm.cast %arg0 : {{.*}} -> tensor<?x8xbf16>
+// CHECK-NEXT: vlm.blend_rows %[[X]],
+func.func @only_computed_rows_are_rounded_to_blend(%x: !row, %i: tensor<?x2xi32>, %f: tensor<?x2xf32>) {
+  %table = vlm.weight "table" : tensor<4x8xf32>
+  %a = vlm.blend_rows %table, %i, %f : (tensor<4x8xf32>, tensor<?x2xi32>, tensor<?x2xf32>) -> !row
+  %b = vlm.blend_rows %x, %i, %f : (!row, tensor<?x2xi32>, tensor<?x2xf32>) -> !row
+  return
+}

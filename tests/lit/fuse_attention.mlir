@@ -57,3 +57,21 @@ func.func @spans(%q: !row, %c: !cache, %s: tensor<?x2xi32>) -> tensor<?x16xf16> 
   %y = vlm.join_rows %b : (tensor<?x8xf16>) -> tensor<?x16xf16>
   return %y : tensor<?x16xf16>
 }
+
+!fp8 = tensor<?x8xf8E4M3FN>
+
+// The rounding needs the largest of a row, which no block has.
+// CHECK-LABEL: @quantize_joins_and_rounding_does_not
+// CHECK: } epilogue {
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: vlm.quantize
+// CHECK-NEXT: vlm.yield
+// CHECK-NEXT: }
+// CHECK-NEXT: vlm.round_to_fp8
+func.func @quantize_joins_and_rounding_does_not(%q: !row, %c: !cache, %s: !sequences, %p: !ids) -> (!row, !fp8) {
+  %scale = vlm.weight "scale" : tensor<1xf32>
+  %a = vlm.attention %q, %c, %s, %p {layer = 0, scale = 1.0 : f32, window = 0} : (!row, !cache, !sequences, !ids) -> !row
+  %rounded = vlm.round_to_fp8 %a {group_size = 8} : (!row) -> !row
+  %quantized = vlm.quantize %a, %scale : (!row, tensor<1xf32>) -> !fp8
+  return %rounded, %quantized : !row, !fp8
+}

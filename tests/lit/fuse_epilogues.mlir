@@ -227,3 +227,38 @@ func.func @source_of_an_overlay(%x: !row, %rows: !ids) -> !row {
   %y = vlm.overlay add %sum, %sum, %rows : (!row, !row, !ids) -> !row
   return %y : !row
 }
+
+!fp8 = tensor<?x8xf8E4M3FN>
+!fp8_cache = !vlm.kv_cache<1, 2, 4, 64, f8E4M3FN>
+
+// CHECK-LABEL: @quantized_keys
+// CHECK: epilogue {
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: vlm.rope
+// CHECK-NEXT: vlm.quantize
+// CHECK-NEXT: vlm.kv_write key
+// CHECK-NEXT: vlm.yield
+func.func @quantized_keys(%x: !row, %table: !head, %cache: !fp8_cache, %slots: !ids) -> !fp8_cache {
+  %w = vlm.weight "w" : !square
+  %scales = vlm.weight "scales" : tensor<2xf32>
+  %sum = vlm.matmul %x, %w : (!row, !square) -> !row
+  %keys = vlm.rope %sum, %table : (!row, !head) -> !row
+  %q = vlm.quantize %keys, %scales : (!row, tensor<2xf32>) -> !fp8
+  %y = vlm.kv_write key %cache, %q, %slots {layer = 0} : (!fp8_cache, !fp8, !ids) -> !fp8_cache
+  return %y : !fp8_cache
+}
+
+// CHECK-LABEL: @routing_and_blending_stay_outside
+// CHECK: epilogue {
+// CHECK-NEXT: ^bb0
+// CHECK-NEXT: vlm.yield
+// CHECK-NEXT: }
+// CHECK-NEXT: vlm.route
+// CHECK-NEXT: vlm.blend_rows
+func.func @routing_and_blending_stay_outside(%x: !row) -> !row {
+  %w = vlm.weight "w" : !square
+  %sum = vlm.matmul %x, %w : (!row, !square) -> !row
+  %r:4 = vlm.route %sum {renormalize = true} : (!row) -> (!ids, !ids, tensor<?x4xi32>, !head)
+  %y = vlm.blend_rows %sum, %r#2, %r#3 : (!row, tensor<?x4xi32>, !head) -> !row
+  return %y : !row
+}

@@ -138,3 +138,69 @@ func.func @layer_norm(%x: !row) -> !row {
   %y = vlm.matmul %a, %w : (!row, !w) -> !row
   return %y : !row
 }
+
+#choices = #vlm.rows<"n" * 2, 8>
+!chosen = tensor<?x8xf32, #choices>
+!chosen_fp8 = tensor<?x8xf8E4M3FN, #choices>
+!choices = tensor<?xi32, #choices>
+
+// CHECK-LABEL: @tokens_count_and_not_their_choices
+// CHECK: prologue {
+// CHECK-NEXT: vlm.gather
+// CHECK-NEXT: vlm.quantize
+// CHECK-NEXT: vlm.yield
+func.func @tokens_count_and_not_their_choices(%x: !row, %tokens: !choices, %experts: !choices) -> !chosen {
+  %scales = vlm.weight "scales" : tensor<3xf32>
+  %wq = vlm.weight "wq" : tensor<24x8xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<24x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 8} : (tensor<24x8xf8E4M3FN>, tensor<24x1xf32>) -> tensor<24x8xf32>
+  %a = vlm.gather %x, %tokens : (!row, !choices) -> !chosen
+  %b = vlm.quantize %a, %scales, %experts : (!chosen, tensor<3xf32>, !choices) -> !chosen_fp8
+  %y = vlm.matmul %b, %w, %experts : (!chosen_fp8, tensor<24x8xf32>, !choices) -> !chosen
+  return %y : !chosen
+}
+
+// CHECK-LABEL: @a_rounded_input_of_any_size
+// CHECK: prologue {
+// CHECK-NEXT: vlm.unary relu
+// CHECK-NEXT: vlm.yield
+func.func @a_rounded_input_of_any_size(%x: !long) -> !long {
+  %wq = vlm.weight "wq" : tensor<2x2xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<2x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 2} : (tensor<2x2xf8E4M3FN>, tensor<2x1xf32>) -> tensor<2x2xf32>
+  %a = vlm.unary relu %x : (!long) -> !long
+  %b = vlm.round_to_fp8 %a {group_size = 2} : (!long) -> !long
+  %y = vlm.matmul %b, %w : (!long, tensor<2x2xf32>) -> !long
+  return %y : !long
+}
+
+!long_fp8 = tensor<?x2xf8E4M3FN, #vlm.rows<"n", 5>>
+
+// CHECK-LABEL: @a_quantized_input_of_too_many_rows
+// CHECK: prologue {
+// CHECK-NEXT: vlm.yield
+func.func @a_quantized_input_of_too_many_rows(%x: !long) -> !long {
+  %scale = vlm.weight "scale" : tensor<1xf32>
+  %wq = vlm.weight "wq" : tensor<2x2xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<2x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 2} : (tensor<2x2xf8E4M3FN>, tensor<2x1xf32>) -> tensor<2x2xf32>
+  %a = vlm.quantize %x, %scale : (!long, tensor<1xf32>) -> !long_fp8
+  %y = vlm.matmul %a, %w : (!long_fp8, tensor<2x2xf32>) -> !long
+  return %y : !long
+}
+
+!terms = tensor<?x2xi32, #vlm.rows<"n", 4>>
+!factors = tensor<?x2xf32, #vlm.rows<"n", 4>>
+
+// CHECK-LABEL: @a_blended_table_stays_in_memory
+// CHECK: vlm.unary relu
+// CHECK-NEXT: prologue {
+// CHECK-NEXT: vlm.blend_rows
+// CHECK-NEXT: vlm.yield
+func.func @a_blended_table_stays_in_memory(%x: !chosen, %i: !terms, %f: !factors) -> !row {
+  %w = vlm.weight "w" : !w
+  %a = vlm.unary relu %x : (!chosen) -> !chosen
+  %b = vlm.blend_rows %a, %i, %f : (!chosen, !terms, !factors) -> !row
+  %y = vlm.matmul %b, %w : (!row, !w) -> !row
+  return %y : !row
+}

@@ -271,6 +271,42 @@ func.func @sample_stays(%x: !row, %settings: tensor<?x10xi32>, %adjustments: ten
   return %y : tensor<?x42xi32>
 }
 
+#choices = #vlm.rows<"n" * 2, 8>
+!chosen = tensor<?x8xf32, #choices>
+!chosen_fp8 = tensor<?x8xf8E4M3FN, #choices>
+!choices = tensor<?xi32, #choices>
+
+// CHECK-LABEL: @choices_fuse_apart_from_their_tokens
+// CHECK-NEXT: vlm.weight
+// CHECK-NEXT: vlm.route
+// CHECK-NEXT: vlm.fusion
+// CHECK-NEXT: vlm.gather
+// CHECK-NEXT: vlm.quantize
+// CHECK-NEXT: vlm.yield
+// CHECK: vlm.fusion
+// CHECK-NEXT: vlm.unary relu
+// CHECK-NEXT: vlm.yield
+func.func @choices_fuse_apart_from_their_tokens(%x: !row) -> (!chosen_fp8, !row) {
+  %scales = vlm.weight "scales" : !whole
+  %r:4 = vlm.route %x {renormalize = true} : (!row) -> (!choices, !choices, tensor<?x2xi32, #n>, tensor<?x2xf32, #n>)
+  %a = vlm.gather %x, %r#0 : (!row, !choices) -> !chosen
+  %b = vlm.quantize %a, %scales, %r#1 : (!chosen, !whole, !choices) -> !chosen_fp8
+  %c = vlm.unary relu %x : (!row) -> !row
+  return %b, %c : !chosen_fp8, !row
+}
+
+// CHECK-LABEL: @a_blended_table_stays_in_memory
+// CHECK-NEXT: vlm.fusion
+// CHECK-NEXT: vlm.unary relu
+// CHECK-NEXT: vlm.yield
+// CHECK: vlm.fusion
+// CHECK-NEXT: vlm.blend_rows
+func.func @a_blended_table_stays_in_memory(%x: !row, %i: tensor<?x4xi32, #n>, %f: !head) -> !row {
+  %a = vlm.unary relu %x : (!row) -> !row
+  %y = vlm.blend_rows %a, %i, %f : (!row, tensor<?x4xi32, #n>, !head) -> !row
+  return %y : !row
+}
+
 // -----
 
 func.func @fed_tokens_returned(%ids: tensor<?xi32>, %samples: tensor<4x42xi32>) -> tensor<?xi32> {

@@ -51,3 +51,21 @@ func.func @joined_rows_have_their_own_symbol(%i: !picks {vlm.input = "i"}, %f: !
   %y = vlm.unary gelu %b : (!joined) -> tensor<?x32xf32>
   return
 }
+
+!ids = tensor<?xi32>
+
+// CHECK-LABEL: @each_choice_of_an_expert_is_a_row
+// CHECK: vlm.route {{.*}} -> (tensor<?xi32, #vlm.rows<"tokens" * 3, 15>>, tensor<?xi32, #vlm.rows<"tokens" * 3, 15>>,
+// CHECK-SAME: tensor<?x3xi32, #vlm.rows<"tokens", 5>>, tensor<?x3xf32, #vlm.rows<"tokens", 5>>)
+// CHECK: vlm.gather {{.*}} -> tensor<?x8xf32, #vlm.rows<"tokens" * 3, 15>>
+// CHECK: vlm.matmul {{.*}} -> tensor<?x8xf32, #vlm.rows<"tokens" * 3, 15>>
+// CHECK: vlm.blend_rows {{.*}} -> tensor<?x8xf32, #vlm.rows<"tokens", 5>>
+func.func @each_choice_of_an_expert_is_a_row(%x: !tokens {vlm.input = "x"}) attributes {vlm.limits = {tokens = 5}} {
+  %tokens, %experts, %rows, %weights = vlm.route %x {renormalize = true}
+      : (!tokens) -> (!ids, !ids, tensor<?x3xi32>, tensor<?x3xf32>)
+  %w = vlm.weight "w" : tensor<64x8xf32>
+  %a = vlm.gather %x, %tokens : (!tokens, !ids) -> !any
+  %b = vlm.matmul %a, %w, %experts : (!any, tensor<64x8xf32>, !ids) -> !any
+  %y = vlm.blend_rows %b, %rows, %weights : (!any, tensor<?x3xi32>, tensor<?x3xf32>) -> !any
+  return
+}

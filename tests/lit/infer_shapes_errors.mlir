@@ -206,3 +206,36 @@ func.func @spans_of_other_rows(%q: !n {vlm.input = "q"}, %c: !cache, %s: !m {vlm
 
 // expected-error @+1 {{expected a body of one block}}
 func.func private @declaration()
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+func.func @matmul_of_tokens_by_choices(%x: !n {vlm.input = "x"}) attributes {vlm.limits = {n = 8}} {
+  %r:4 = vlm.route %x {renormalize = true} : (!n) -> (tensor<?xi32>, tensor<?xi32>, tensor<?x2xi32>, tensor<?x2xf32>)
+  %w = vlm.weight "w" : tensor<64x8xf32>
+  // expected-error @+1 {{needs operands with the same rows}}
+  %y = vlm.matmul %x, %w, %r#1 : (!n, tensor<64x8xf32>, tensor<?xi32>) -> !n
+  return
+}
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+func.func @quantize_of_tokens_by_choices(%x: !n {vlm.input = "x"}) attributes {vlm.limits = {n = 8}} {
+  %r:4 = vlm.route %x {renormalize = true} : (!n) -> (tensor<?xi32>, tensor<?xi32>, tensor<?x2xi32>, tensor<?x2xf32>)
+  %w = vlm.weight "w" : tensor<8xf32>
+  // expected-error @+1 {{needs operands with the same rows}}
+  %y = vlm.quantize %x, %w, %r#1 : (!n, tensor<8xf32>, tensor<?xi32>) -> tensor<?x8xf8E4M3FN>
+  return
+}
+
+// -----
+
+!n = tensor<?x8xf32, #vlm.rows<"n">>
+func.func @permute_columns_of_tokens_by_choices(%x: !n {vlm.input = "x"}) attributes {vlm.limits = {n = 8}} {
+  %r:4 = vlm.route %x {renormalize = true} : (!n) -> (tensor<?xi32>, tensor<?xi32>, tensor<?x2xi32>, tensor<?x2xf32>)
+  %w = vlm.weight "w" : tensor<64xi32>
+  // expected-error @+1 {{needs operands with the same rows}}
+  %y = vlm.permute_columns %x, %w, %r#1 : (!n, tensor<64xi32>, tensor<?xi32>) -> !n
+  return
+}

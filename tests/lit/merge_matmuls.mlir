@@ -82,3 +82,35 @@ func.func @other_quantization(%x: !row) -> (!row, !row, !row, !row, !row) {
   %e = vlm.matmul %x, %dense : (!row, !w) -> !row
   return %a, %b, %c, %d, %e : !row, !row, !row, !row, !row
 }
+
+!ids = tensor<?xi32>
+
+// CHECK-LABEL: @fp8_experts
+// CHECK: %[[Q:.*]] = vlm.concat {{.*}} {stacked = 2 : i64} : {{.*}} -> tensor<14x8xf8E4M3FN>
+// CHECK: %[[S:.*]] = vlm.concat {{.*}} {stacked = 2 : i64} : {{.*}} -> tensor<14x1xf32>
+// CHECK-NEXT: %[[W:.*]] = vlm.dequantize %[[Q]], %[[S]] {group_size = 8 : i64}
+// CHECK-NEXT: %[[Y:.*]] = vlm.matmul %arg0, %[[W]], %arg1 : {{.*}} -> tensor<?x7xf32>
+// CHECK-NEXT: vlm.slice %[[Y]] {offset = 0 : i64} {{.*}} -> tensor<?x4xf32>
+// CHECK-NEXT: vlm.slice %[[Y]] {offset = 4 : i64} {{.*}} -> tensor<?x3xf32>
+func.func @fp8_experts(%x: !row, %experts: !ids) -> (tensor<?x4xf32>, tensor<?x3xf32>) {
+  %wq = vlm.weight "wq" : tensor<8x8xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<8x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 8} : (tensor<8x8xf8E4M3FN>, tensor<8x1xf32>) -> tensor<8x8xf32>
+  %vq = vlm.weight "vq" : tensor<6x8xf8E4M3FN>
+  %vs = vlm.weight "vs" : tensor<6x1xf32>
+  %v = vlm.dequantize %vq, %vs {group_size = 8} : (tensor<6x8xf8E4M3FN>, tensor<6x1xf32>) -> tensor<6x8xf32>
+  %a = vlm.matmul %x, %w, %experts : (!row, !w, !ids) -> tensor<?x4xf32>
+  %b = vlm.matmul %x, %v, %experts : (!row, tensor<6x8xf32>, !ids) -> tensor<?x3xf32>
+  return %a, %b : tensor<?x4xf32>, tensor<?x3xf32>
+}
+
+// CHECK-LABEL: @other_experts_or_none
+// CHECK-NOT: vlm.concat
+func.func @other_experts_or_none(%x: !row, %first: !ids, %second: !ids) -> (!row, !row, !row) {
+  %stack = vlm.weight "stack" : tensor<16x8xf32>
+  %w = vlm.weight "w" : !w
+  %a = vlm.matmul %x, %stack, %first : (!row, tensor<16x8xf32>, !ids) -> !row
+  %b = vlm.matmul %x, %stack, %second : (!row, tensor<16x8xf32>, !ids) -> !row
+  %c = vlm.matmul %x, %w : (!row, !w) -> !row
+  return %a, %b, %c : !row, !row, !row
+}

@@ -120,3 +120,58 @@ func.func @another_user(%x: !row) -> (!row, !hidden) {
   %y = vlm.matmul %b, %down : (!hidden, !down) -> !row
   return %y, %a : !row, !hidden
 }
+
+!even = tensor<?x104xf32>
+
+// 104 columns would do for 16 bits.
+// CHECK-LABEL: @rounded_to_fp8
+// CHECK: vlm.round_to_fp8 {{.*}} {group_size = 128 : i64} : (tensor<?x128xf32>) -> tensor<?x128xf32>
+// CHECK: vlm.dequantize {{.*}} {group_size = 128 : i64} : (tensor<8x128xf8E4M3FN>, tensor<8x1xf32>)
+func.func @rounded_to_fp8(%x: !row) -> !row {
+  %up = vlm.weight "up" : tensor<104x8xf32>
+  %wq = vlm.weight "wq" : tensor<8x104xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<8x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 104} : (tensor<8x104xf8E4M3FN>, tensor<8x1xf32>) -> tensor<8x104xf32>
+  %a = vlm.matmul %x, %up : (!row, tensor<104x8xf32>) -> !even
+  %b = vlm.round_to_fp8 %a {group_size = 104} : (!even) -> !even
+  %y = vlm.matmul %b, %w : (!even, tensor<8x104xf32>) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @quantized_by_one_scale
+// CHECK: vlm.quantize {{.*}} -> tensor<?x128xf8E4M3FN>
+func.func @quantized_by_one_scale(%x: !row) -> !row {
+  %up = vlm.weight "up" : !up
+  %scales = vlm.weight "scales" : tensor<1xf32>
+  %wq = vlm.weight "wq" : tensor<8x100xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<8x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 100} : (tensor<8x100xf8E4M3FN>, tensor<8x1xf32>) -> tensor<8x100xf32>
+  %a = vlm.matmul %x, %up : (!row, !up) -> !hidden
+  %b = vlm.quantize %a, %scales : (!hidden, tensor<1xf32>) -> tensor<?x100xf8E4M3FN>
+  %y = vlm.matmul %b, %w : (tensor<?x100xf8E4M3FN>, !down) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @quantized_in_runs
+// CHECK-NOT: vlm.pad
+func.func @quantized_in_runs(%x: !row) -> !row {
+  %up = vlm.weight "up" : !up
+  %scales = vlm.weight "scales" : tensor<2xf32>
+  %wq = vlm.weight "wq" : tensor<8x100xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<8x1xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 100} : (tensor<8x100xf8E4M3FN>, tensor<8x1xf32>) -> tensor<8x100xf32>
+  %a = vlm.matmul %x, %up : (!row, !up) -> !hidden
+  %b = vlm.quantize %a, %scales : (!hidden, tensor<2xf32>) -> tensor<?x100xf8E4M3FN>
+  %y = vlm.matmul %b, %w : (tensor<?x100xf8E4M3FN>, !down) -> !row
+  return %y : !row
+}
+
+// CHECK-LABEL: @made_by_experts
+// CHECK-NOT: vlm.pad
+func.func @made_by_experts(%x: !row, %experts: tensor<?xi32>) -> !row {
+  %up = vlm.weight "up" : tensor<200x8xf32>
+  %down = vlm.weight "down" : !down
+  %a = vlm.matmul %x, %up, %experts : (!row, tensor<200x8xf32>, tensor<?xi32>) -> !hidden
+  %y = vlm.matmul %a, %down : (!hidden, !down) -> !row
+  return %y : !row
+}

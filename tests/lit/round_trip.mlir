@@ -139,3 +139,55 @@ func.func @plan() {
   plan.host "RmsNorm" (%x) {integers = array<i64: 64>, label = "b", reals = array<f32: 0.5>}
   return
 }
+
+// CHECK-LABEL: @multiples_of_rows
+// CHECK-SAME: #vlm.rows<"n" * 2>>, {{.*}}#vlm.rows<"n" * 2, 16>>, {{.*}}#vlm.rows<"n", 8>>
+func.func @multiples_of_rows(%a: tensor<?xi32, #vlm.rows<"n" * 2>>, %b: tensor<?xi32, #vlm.rows<"n" * 2, 16>>,
+                             %c: tensor<?xi32, #vlm.rows<"n" * 1, 8>>) {
+  return
+}
+
+!fp8 = tensor<?x64xf8E4M3FN>
+!fp8_cache = !vlm.kv_cache<2, 2, 32, 64, f8E4M3FN>
+!ids = tensor<?xi32>
+
+// CHECK-LABEL: @fp8
+func.func @fp8(%x: !row, %cache: !fp8_cache, %slots: !ids) {
+  %scales = vlm.weight "scales" : tensor<2xf32>
+  // CHECK: vlm.dequantize %1, %2 {group_size = 48 : i64} : (tensor<8x64xf8E4M3FN>, tensor<8x2xf32>)
+  %wq = vlm.weight "wq" : tensor<8x64xf8E4M3FN>
+  %ws = vlm.weight "ws" : tensor<8x2xf32>
+  %w = vlm.dequantize %wq, %ws {group_size = 48} : (tensor<8x64xf8E4M3FN>, tensor<8x2xf32>) -> tensor<8x64xf32>
+  // CHECK-NEXT: %4 = vlm.quantize %arg0, %0 : {{.*}} -> tensor<?x64xf8E4M3FN>
+  %q = vlm.quantize %x, %scales : (!row, tensor<2xf32>) -> !fp8
+  // CHECK-NEXT: vlm.round_to_fp8 %arg0 {group_size = 48 : i64} :
+  %r = vlm.round_to_fp8 %x {group_size = 48} : (!row) -> !row
+  // CHECK-NEXT: vlm.matmul %4, %3 :
+  %y = vlm.matmul %q, %w : (!fp8, tensor<8x64xf32>) -> tensor<?x8xf32>
+  // CHECK-NEXT: vlm.kv_write key %arg1, %4, %arg2 {{.*}} -> !vlm.kv_cache<2, 2, 32, 64, f8E4M3FN>
+  %c = vlm.kv_write key %cache, %q, %slots {layer = 0} : (!fp8_cache, !fp8, !ids) -> !fp8_cache
+  return
+}
+
+// CHECK-LABEL: @experts
+func.func @experts(%x: !row, %logits: tensor<?x3xf32>) {
+  // CHECK-NEXT: %[[TOKENS:.*]], %[[EXPERTS:.*]], %[[ROWS:.*]], %[[WEIGHTS:.*]] = vlm.route %arg1 {renormalize = false}
+  %tokens, %experts, %rows, %weights = vlm.route %logits {renormalize = false}
+      : (tensor<?x3xf32>) -> (!ids, !ids, tensor<?x2xi32>, tensor<?x2xf32>)
+  %half = vlm.weight "half" : tensor<96x64xf16>
+  %order = vlm.weight "order" : tensor<192xi32>
+  %scales = vlm.weight "scales" : tensor<3xf32>
+  // CHECK: %3 = vlm.concat %0, %0 {stacked = 3 : i64} :
+  %w = vlm.concat %half, %half {stacked = 3} : (tensor<96x64xf16>, tensor<96x64xf16>) -> tensor<192x64xf16>
+  // CHECK-NEXT: %4 = vlm.gather %arg0, %[[TOKENS]] :
+  %a = vlm.gather %x, %tokens : (!row, !ids) -> !row
+  // CHECK-NEXT: vlm.quantize %4, %2, %[[EXPERTS]] :
+  %q = vlm.quantize %a, %scales, %experts : (!row, tensor<3xf32>, !ids) -> !fp8
+  // CHECK-NEXT: %6 = vlm.permute_columns %4, %1, %[[EXPERTS]] :
+  %b = vlm.permute_columns %a, %order, %experts : (!row, tensor<192xi32>, !ids) -> !row
+  // CHECK-NEXT: %7 = vlm.matmul %6, %3, %[[EXPERTS]] :
+  %c = vlm.matmul %b, %w, %experts : (!row, tensor<192x64xf16>, !ids) -> !row
+  // CHECK-NEXT: vlm.blend_rows %7, %[[ROWS]], %[[WEIGHTS]] :
+  %y = vlm.blend_rows %c, %rows, %weights : (!row, tensor<?x2xi32>, tensor<?x2xf32>) -> !row
+  return
+}
