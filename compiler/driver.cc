@@ -38,6 +38,7 @@ void DescribePages(mlir::ModuleOp module, fb::ProgramT& program) {
       if (const auto cache = llvm::dyn_cast<vlm::KvCacheType>(type)) {
         program.page_tokens = cache.getPageTokens();
         program.page_bytes = PageBytes(cache);
+        program.kv_cache_dtype = NameOf(ElementOf(cache.getElementType()));
       }
     }
   }
@@ -68,6 +69,9 @@ absl::Status CompileKernels(const KernelSources& sources, const CompileOptions& 
 
 }  // namespace
 
+// Even for an f16 checkpoint: some layers of real models overflow f16.
+std::string DtypeOf(const CompileOptions& options) { return options.dtype == "auto" ? "bf16" : options.dtype; }
+
 absl::Status CheckOptions(const CompileOptions& options) {
   const bool cpu = options.target == "cpu";
   if (!cpu && options.target != "sm_90") {
@@ -90,8 +94,7 @@ absl::Status Compile(const ImportedModel& model, const CompileOptions& options, 
   const bool cpu = options.target == "cpu";
   fb::ProgramT program;
   program.target = options.target;
-  // Even for an f16 checkpoint: some layers of real models overflow f16.
-  program.dtype = options.dtype == "auto" ? "bf16" : options.dtype;
+  program.dtype = DtypeOf(options);
   program.dummy_weights = model.dummy_weights;
   if (model.text) program.text = std::make_unique<fb::TextModelT>(*model.text);
 

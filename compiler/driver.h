@@ -21,6 +21,9 @@ struct CompileOptions {
   std::function<void(std::string_view stage, int64_t done, int64_t total)> progress;
 };
 
+// The type of activations, with `auto` resolved.
+std::string DtypeOf(const CompileOptions& options);
+
 // Refuses an unknown target, or a dtype or output that the target lacks, before any work is done.
 absl::Status CheckOptions(const CompileOptions& options);
 

@@ -33,6 +33,11 @@ absl::Status RefuseVariants(const Config& config) {
   for (const char* key : {"alora_invocation_tokens", "layer_replication", "trainable_token_indices"}) {
     if (config.Has(key)) return config.Refuse(key, "vlmc supports only plain LoRA");
   }
+  ASSIGN_OR_RETURN(const std::vector<std::string> parameters, config.Texts("target_parameters"));
+  if (!parameters.empty()) {
+    return config.Refuse("target_parameters",
+                         "vlmc adapts only modules, not fused experts; merge the adapter with PEFT");
+  }
   // PiSSA and its like go with a base model that they have changed.
   if (!config.HasText("init_lora_weights")) return absl::OkStatus();
   return config.Choice("init_lora_weights", {"gaussian", "eva", "orthogonal"}).status();

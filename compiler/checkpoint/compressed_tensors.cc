@@ -1,9 +1,10 @@
-// compressed-tensors with integer weights. `pack-quantized` has weight_packed [N, K * bits / 32], whose fields are
-// offset by half their range; `int-quantized` has a signed byte for each weight. weight_scale is [N, G], or [1] for a
-// tensor.
+// compressed-tensors. `pack-quantized` has weight_packed [N, K * bits / 32], whose fields are offset by half their
+// range; `int-quantized` has a signed byte for each weight, and `float-quantized` an FP8 value. weight_scale is [N, G],
+// or [1] for a tensor, or has an entry for each block.
 #include <cstring>
 
 #include "absl/strings/strip.h"
+#include "compiler/checkpoint/fp8_matrix.h"
 #include "compiler/checkpoint/name_pattern.h"
 #include "compiler/checkpoint/quantization.h"
 #include "compiler/checkpoint/unpack.h"
@@ -46,30 +47,67 @@ absl::StatusOr<std::vector<Target>> ReadTargets(const Config& settings, std::str
 struct ConfigGroup {
   std::vector<Target> targets;
   GroupScheme scheme;
-  bool one_scale;
 };
 
-absl::StatusOr<ConfigGroup> ReadConfigGroup(const Config& group, const Config& settings) {
-  const Config& format = group.Has("format") ? group : settings;
-  ASSIGN_OR_RETURN(const Config weights, group.Section("weights"));
-  RETURN_IF_ERROR(weights.Choice("type", {"int"}).status());
+absl::StatusOr<GroupScheme> ReadIntegerScheme(const Config& weights, const Config& format) {
   RETURN_IF_ERROR(format.Choice("format", {"pack-quantized", "int-quantized", "naive-quantized"}).status());
-  ConfigGroup read{};
-  GroupScheme& scheme = read.scheme;
-  ASSIGN_OR_RETURN(read.targets, ReadTargets(group, "targets"));
+  GroupScheme scheme;
   ASSIGN_OR_RETURN(scheme.bits, weights.Integer("num_bits", {1, 64}));
   if (scheme.bits != 4 && scheme.bits != 8) return weights.Refuse("num_bits", "vlmc supports only 4 or 8 bits");
   ASSIGN_OR_RETURN(scheme.symmetric, weights.Flag("symmetric", true));
   ASSIGN_OR_RETURN(const std::string strategy, weights.Choice("strategy", {"group", "channel", "tensor"}));
-  read.one_scale = strategy == "tensor";
+  if (strategy == "tensor") scheme.block_rows = GroupScheme::kWholeAxis;
   ASSIGN_OR_RETURN(scheme.group_size,
-                   strategy == "group" ? ReadGroupSize(weights, GroupScheme::kWholeRow) : GroupScheme::kWholeRow);
+                   strategy == "group" ? ReadGroupSize(weights, GroupScheme::kWholeAxis) : GroupScheme::kWholeAxis);
   if (!weights.HasText("actorder")) {
     ASSIGN_OR_RETURN(scheme.act_order, weights.Flag("actorder", false));
-    return read;
+    return scheme;
   }
   ASSIGN_OR_RETURN(const std::string order, weights.Choice("actorder", {"weight", "static", "group", "dynamic"}));
   scheme.act_order = order == "group" || order == "dynamic";
+  return scheme;
+}
+
+absl::Status RequireFp8(const Config& arguments) {
+  RETURN_IF_ERROR(arguments.Choice("type", {"float"}).status());
+  RETURN_IF_ERROR(arguments.RequireInteger("num_bits", 8, "vlmc supports floats only with 8 bits"));
+  return arguments.RequireFlag("symmetric", true);
+}
+
+absl::StatusOr<Inputs> ReadFp8Inputs(const Config& group) {
+  ASSIGN_OR_RETURN(const Config inputs, group.Section("input_activations"));
+  if (inputs.empty()) return Inputs::kUnrounded;
+  RETURN_IF_ERROR(RequireFp8(inputs));
+  ASSIGN_OR_RETURN(const bool dynamic, inputs.Flag("dynamic", false));
+  ASSIGN_OR_RETURN(const std::string strategy,
+                   dynamic ? inputs.Choice("strategy", {"token", "group"}) : inputs.Choice("strategy", {"tensor"}));
+  if (strategy != "group") return dynamic ? Inputs::kByToken : Inputs::kStatic;
+  RETURN_IF_ERROR(
+      inputs.RequireInteger("group_size", kFp8BlockColumns, absl::StrCat("vlmc supports only ", kFp8BlockColumns)));
+  return Inputs::kByGroup;
+}
+
+absl::StatusOr<GroupScheme> ReadFp8Scheme(const Config& group, const Config& weights, const Config& format) {
+  RETURN_IF_ERROR(format.Choice("format", {"float-quantized", "naive-quantized"}).status());
+  RETURN_IF_ERROR(RequireFp8(weights));
+  ASSIGN_OR_RETURN(const Config outputs, group.Section("output_activations"));
+  if (!outputs.empty()) return group.Refuse("output_activations", "vlmc does not support it");
+  GroupScheme scheme = kFp8ByChannel;
+  ASSIGN_OR_RETURN(const std::string strategy, weights.Choice("strategy", {"tensor", "channel", "block"}));
+  if (strategy == "tensor") scheme.block_rows = GroupScheme::kWholeAxis;
+  if (strategy == "block") RETURN_IF_ERROR(ReadBlockSize(weights, "block_structure", scheme));
+  ASSIGN_OR_RETURN(scheme.inputs, ReadFp8Inputs(group));
+  return scheme;
+}
+
+absl::StatusOr<ConfigGroup> ReadConfigGroup(const Config& group, const Config& settings) {
+  const Config& format = group.Has("format") ? group : settings;
+  ASSIGN_OR_RETURN(const Config weights, group.Section("weights"));
+  ASSIGN_OR_RETURN(const std::string type, weights.Choice("type", {"int", "float"}));
+  ConfigGroup read;
+  ASSIGN_OR_RETURN(read.scheme,
+                   type == "int" ? ReadIntegerScheme(weights, format) : ReadFp8Scheme(group, weights, format));
+  ASSIGN_OR_RETURN(read.targets, ReadTargets(group, "targets"));
   return read;
 }
 
@@ -175,9 +213,13 @@ class CompressedTensors : public QuantizedFormat {
     ASSIGN_OR_RETURN(const ConfigGroup* group, GroupOf(module));
     if (group == nullptr) return tensors.Refuse(weight + "_scale", "is of a module that no config group targets");
     const GroupScheme& scheme = group->scheme;
+    if (scheme.fp8) {
+      for (const char* zeros : {".weight_zero_point", ".input_zero_point"}) tensors.Ignore(module.name + zeros);
+      return ReadFp8Matrix(tensors, module, scheme);
+    }
     const int64_t group_size = scheme.GroupSizeFor(module);
     const Shape per_group = {module.outputs, CeilDiv(module.inputs, group_size)};
-    const Shape stored = group->one_scale ? Shape{1} : per_group;
+    const Shape stored = scheme.block_rows == GroupScheme::kWholeAxis ? Shape{1} : per_group;
 
     const Shape packed = {module.outputs, CeilDiv(module.inputs * scheme.bits, 32)};
     ASSIGN_OR_RETURN(const Tensor values, tensors.Has(weight + "_packed")
@@ -217,19 +259,22 @@ class CompressedTensors : public QuantizedFormat {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<QuantizedFormat>> MakeCompressedTensors(const Config& settings) {
-  for (const char* key : {"kv_cache_scheme", "transform_config"}) {
-    ASSIGN_OR_RETURN(const Config section, settings.Section(key));
-    if (!section.empty())
-      return settings.Refuse(key, "vlmc does not support it; use a release of the model without it");
+  ASSIGN_OR_RETURN(const Config transforms, settings.Section("transform_config"));
+  if (!transforms.empty()) {
+    return settings.Refuse("transform_config", "vlmc does not support it; use a release of the model without it");
   }
+  const bool quantizes_cache = settings.Has("kv_cache_scheme");
   ASSIGN_OR_RETURN(const Config sparsity, settings.Section("sparsity_config"));
   RETURN_IF_ERROR(sparsity.Choice("format", {"dense"}).status());
   ASSIGN_OR_RETURN(const Config sections, settings.Section("config_groups"));
   std::vector<ConfigGroup> groups;
   for (const std::string& name : sections.Keys()) {
     ASSIGN_OR_RETURN(const Config group, sections.Section(name));
+    // A group without weights is about attention, of which only the cache is rounded.
+    if (quantizes_cache && !group.Has("weights")) continue;
     ASSIGN_OR_RETURN(groups.emplace_back(), ReadConfigGroup(group, settings));
   }
+  if (groups.empty() && quantizes_cache) return nullptr;
   if (groups.empty()) return settings.Refuse("config_groups", "at least one group is expected");
   ASSIGN_OR_RETURN(std::vector<Target> ignored, ReadTargets(settings, "ignore"));
   return std::make_unique<CompressedTensors>(std::move(groups), std::move(ignored));

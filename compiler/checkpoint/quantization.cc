@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "compiler/checkpoint/kv_scales.h"
 #include "compiler/checkpoint/unpack.h"
 #include "support/math.h"
 #include "support/status.h"
@@ -18,6 +19,7 @@ struct Method {
 constexpr std::array kMethods = {
     Method{"awq", MakeAwq},
     Method{"gptq", MakeGptq},
+    Method{"fp8", MakeFp8},
     Method{"compressed-tensors", MakeCompressedTensors},
 };
 
@@ -30,12 +32,17 @@ std::vector<std::string_view> Module::Names() const {
 }
 
 std::string GroupScheme::Describe() const {
-  return absl::StrCat("int", bits, group_size == kWholeRow ? ", per channel" : absl::StrCat(", group ", group_size),
-                      act_order ? ", act-order" : "");
+  constexpr std::array kInputs = {"", ", static inputs", ", inputs by token", ", inputs by group"};
+  const std::string scales = block_rows == kWholeAxis   ? "per tensor"
+                             : group_size == kWholeAxis ? "per channel"
+                             : block_rows == 1          ? absl::StrCat("group ", group_size)
+                                                        : absl::StrCat("blocks of ", block_rows, "x", group_size);
+  return absl::StrCat(fp8 ? "fp" : "int", bits, ", ", scales, act_order ? ", act-order" : "",
+                      kInputs[static_cast<int>(inputs)]);
 }
 
 absl::StatusOr<int64_t> ReadGroupSize(const Config& settings, int64_t fallback) {
-  ASSIGN_OR_RETURN(const int64_t size, settings.Integer("group_size", {GroupScheme::kWholeRow, 1 << 20}, fallback));
+  ASSIGN_OR_RETURN(const int64_t size, settings.Integer("group_size", {GroupScheme::kWholeAxis, 1 << 20}, fallback));
   if (size == 0) return settings.Refuse("group_size", "a positive size or -1 is expected");
   return size;
 }
@@ -56,18 +63,22 @@ absl::StatusOr<InputOrder> ReadOrder(TensorSet& tensors, const std::string& name
   return std::make_shared<const std::vector<int32_t>>(std::move(order));
 }
 
-absl::StatusOr<std::unique_ptr<QuantizedFormat>> ReadQuantization(const std::filesystem::path& folder,
-                                                                  const Config& config) {
+absl::StatusOr<Quantization> ReadQuantization(const std::filesystem::path& folder, const Config& config) {
   ASSIGN_OR_RETURN(const Config inside, config.Section(config.Spelling({"quantization_config", "compression_config"})));
   ASSIGN_OR_RETURN(const Config beside, Config::LoadIfPresent(folder / "quantize_config.json"));
   const Config settings = inside.Over(beside);
-  if (settings.empty()) return nullptr;
+  if (settings.empty()) return Quantization();
 
   // AutoGPTQ's own file is older than the key.
   ASSIGN_OR_RETURN(const std::string name, settings.Text("quant_method", beside.empty() ? "" : "gptq"));
   std::string supported;
   for (const Method& method : kMethods) {
-    if (absl::EqualsIgnoreCase(name, method.name)) return method.make(settings);
+    if (absl::EqualsIgnoreCase(name, method.name)) {
+      Quantization quantization;
+      ASSIGN_OR_RETURN(quantization.fp8_cache, ReadKvCacheScheme(settings));
+      ASSIGN_OR_RETURN(quantization.format, method.make(settings));
+      return quantization;
+    }
     absl::StrAppend(&supported, supported.empty() ? "" : ", ", method.name);
   }
   return settings.Refuse("quant_method", absl::StrCat("vlmc supports only ", supported,

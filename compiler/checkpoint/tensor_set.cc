@@ -13,10 +13,16 @@ Scalar ScalarOf(std::string_view dtype) {
   if (dtype == "F32") return Scalar::kF32;
   if (dtype == "F16") return Scalar::kF16;
   if (dtype == "BF16") return Scalar::kBf16;
+  if (dtype == "F8_E4M3") return Scalar::kF8;
   return dtype == "I32" ? Scalar::kI32 : Scalar::kU8;
 }
 
 std::string Describe(const Shape& shape) { return absl::StrCat("[", absl::StrJoin(shape, ", "), "]"); }
+
+Shape Squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
 
 // Divides, so that no size can wrap.
 bool Fills(const Shape& shape, Scalar type, int64_t bytes) {
@@ -51,13 +57,43 @@ bool TensorSet::HasWords(std::string_view name) const {
   return Has(name) && tensors_.find(name)->second.dtype == "I32";
 }
 
+bool TensorSet::HasShape(std::string_view name, const Shape& shape) const {
+  return Has(name) && tensors_.find(name)->second.shape == shape;
+}
+
+bool TensorSet::HasOneValue(std::string_view name) const {
+  return Has(name) && Squeezed(tensors_.find(name)->second.shape).empty();
+}
+
 bool TensorSet::HasPrefix(std::string_view prefix) const {
   const auto next = tensors_.lower_bound(prefix);
   return next != tensors_.end() && next->first.starts_with(prefix);
 }
 
+bool TensorSet::HasSuffix(std::string_view suffix) const {
+  return std::ranges::any_of(tensors_, [&](const auto& entry) { return entry.first.ends_with(suffix); });
+}
+
+std::string TensorSet::Spelling(std::string_view stem, std::initializer_list<std::string_view> endings) const {
+  const auto* found =
+      std::ranges::find_if(endings, [&](std::string_view ending) { return Has(absl::StrCat(stem, ending)); });
+  return absl::StrCat(stem, found == endings.end() ? *endings.begin() : *found);
+}
+
 absl::StatusOr<Tensor> TensorSet::TakeFloats(const std::string& name, const Shape& shape) {
   return Take(name, shape, {"BF16", "F16", "F32"});
+}
+
+absl::StatusOr<Tensor> TensorSet::TakeScales(const std::string& name, const Shape& shape) {
+  const auto found = tensors_.find(name);
+  const bool alike = found != tensors_.end() && Squeezed(found->second.shape) == Squeezed(shape);
+  ASSIGN_OR_RETURN(Tensor scales, TakeFloats(name, alike ? found->second.shape : shape));
+  scales.shape = shape;
+  return scales;
+}
+
+absl::StatusOr<Tensor> TensorSet::TakeFp8(const std::string& name, const Shape& shape) {
+  return Take(name, shape, {"F8_E4M3"});
 }
 
 absl::StatusOr<Tensor> TensorSet::TakeWords(const std::string& name, const Shape& shape) {

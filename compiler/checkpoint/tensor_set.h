@@ -21,7 +21,7 @@ struct Tensor {
   std::shared_ptr<const MappedFile> mapping;
 };
 
-// A float tensor as it is, with the axes after the second merged.
+// A tensor of floats or FP8 as it is, with the axes after the second merged.
 Weight AsStored(const Tensor& tensor);
 
 // A checkpoint's tensors, with a record of those that the model took.
@@ -32,13 +32,24 @@ class TensorSet {
 
   bool Has(std::string_view name) const { return tensors_.contains(name); }
   bool HasWords(std::string_view name) const;
+  bool HasShape(std::string_view name, const Shape& shape) const;
+  bool HasOneValue(std::string_view name) const;
   bool HasPrefix(std::string_view prefix) const;
-  absl::StatusOr<Tensor> TakeFloats(const std::string& name, const Shape& shape);
-  absl::StatusOr<Tensor> TakeWords(const std::string& name, const Shape& shape);
+  // Looks at every name.
+  bool HasSuffix(std::string_view suffix) const;
+  // `stem` with the first of `endings` that makes the name of a tensor, or else with the first.
+  std::string Spelling(std::string_view stem, std::initializer_list<std::string_view> endings) const;
 
+  absl::StatusOr<Tensor> TakeFloats(const std::string& name, const Shape& shape);
+  // Floats whose stored shape may differ from `shape` in axes of 1, on which quantizers do not agree.
+  absl::StatusOr<Tensor> TakeScales(const std::string& name, const Shape& shape);
+  absl::StatusOr<Tensor> TakeWords(const std::string& name, const Shape& shape);
   absl::StatusOr<Tensor> TakeSignedBytes(const std::string& name, const Shape& shape);
+  absl::StatusOr<Tensor> TakeFp8(const std::string& name, const Shape& shape);
   // Counts the tensor as taken, if there is one.
-  void Ignore(const std::string& name) { taken_.insert(name); }
+  void Ignore(const std::string& name) {
+    if (Has(name)) taken_.insert(name);
+  }
 
   // An error, which ends with `question`, if a tensor that could change the result was not taken.
   absl::Status CheckAllTaken(std::string_view question = "are both from one revision?") const;

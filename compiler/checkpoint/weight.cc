@@ -36,6 +36,24 @@ void ReadFloats(const Weight& weight, int64_t first, std::span<float> out) {
   weight.type == Scalar::kF16 ? widen(hwy::float16_t()) : widen(hwy::bfloat16_t());
 }
 
+Weight Widened(const Weight& floats) {
+  return {floats.key, Scalar::kF32, floats.shape, [floats](int64_t first, int64_t count, std::span<std::byte> out) {
+            std::vector<float> values(count * floats.shape.back());
+            ReadFloats(floats, first, values);
+            std::ranges::copy(std::as_bytes(std::span(values)), out.begin());
+          }};
+}
+
+Weight RowRange(const Weight& matrix, int64_t offset, int64_t rows) {
+  if (rows == matrix.shape.front()) return matrix;
+  return {absl::StrCat(matrix.key, "[", offset, ":", offset + rows, ", :]"),
+          matrix.type,
+          {rows, matrix.shape.back()},
+          [read = matrix.read, offset](int64_t first, int64_t count, std::span<std::byte> out) {
+            read(offset + first, count, out);
+          }};
+}
+
 Weight ColumnRange(const Weight& matrix, int64_t offset, int64_t columns) {
   if (columns == matrix.shape.back()) return matrix;
   return {absl::StrCat(matrix.key, "[", offset, ":", offset + columns, "]"),
@@ -57,6 +75,14 @@ Weight OrderWeight(std::string_view module, const InputOrder& order) {
           {std::ssize(*order)},
           [order](int64_t, int64_t count, std::span<std::byte> out) {
             std::memcpy(out.data(), order->data(), count * order->size() * sizeof(int32_t));
+          }};
+}
+
+Weight VectorWeight(std::string key, std::vector<float> values) {
+  const Shape shape = {std::ssize(values)};
+  return {std::move(key), Scalar::kF32, shape,
+          [values = std::move(values)](int64_t, int64_t count, std::span<std::byte> out) {
+            std::memcpy(out.data(), values.data(), count * values.size() * sizeof(float));
           }};
 }
 

@@ -40,9 +40,9 @@ using InputOrder = std::shared_ptr<const std::vector<int32_t>>;
 
 struct Groups {
   int64_t size;
-  Weight scales;     // [N, G]
-  Weight zeros;      // [N, G]
-  InputOrder order;  // Null if the inputs need no sorting.
+  Weight scales;                // [N, G]
+  std::optional<Weight> zeros;  // [N, G]. FP8 has none.
+  InputOrder order;             // Null if the inputs need no sorting.
 };
 
 // The matrix `up` times `down`.
@@ -51,20 +51,38 @@ struct LowRank {
   Weight up;    // [N, rank]
 };
 
-// The matrix of a linear module.
+// How the input of an FP8 matrix is rounded to FP8.
+struct InputRounding {
+  bool operator==(const InputRounding&) const = default;
+
+  // Static: the input's divisor for each matrix of a stack. The matrix's own scales include it.
+  std::vector<float> scales;
+  // Dynamic, if there are no `scales`: the columns that share a scale.
+  int64_t group_size = 0;
+};
+
+// The matrix of a linear module, or a stack of such matrices.
 struct Matrix {
-  Weight values;                  // [N, K]: floats, or the integers that `groups` apply to.
+  Weight values;                  // [N, K]: floats, or what `groups` apply to.
   std::optional<Groups> groups;   // Only if quantized.
-  std::optional<LowRank> update;  // To be added. Its inputs are not sorted.
+  std::optional<LowRank> update;  // To be added. Its inputs are not sorted or rounded.
+  std::optional<InputRounding> rounding;
 };
 
 // Fills `out` with whole rows of a float tensor, from row `first` on.
 void ReadFloats(const Weight& weight, int64_t first, std::span<float> out);
 
+// A float tensor in f32.
+Weight Widened(const Weight& floats);
+
+// `rows` rows of a matrix, from `offset` on.
+Weight RowRange(const Weight& matrix, int64_t offset, int64_t rows);
+
 // `columns` columns of a matrix, from `offset` on.
 Weight ColumnRange(const Weight& matrix, int64_t offset, int64_t columns);
 
 Weight OrderWeight(std::string_view module, const InputOrder& order);
+Weight VectorWeight(std::string key, std::vector<float> values);
 
 class WeightTable : public WeightSource {
  public:

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -15,7 +16,25 @@ namespace vlmc::models {
 inline constexpr int64_t kMaxPositions = 1 << 24;
 inline constexpr int64_t kMaxHeadSize = 512;
 
-// A stack of pre-norm layers, each grouped-query attention and then a SwiGLU.
+// The modules of a layer's experts are BLOCK.experts.N.GATE and so on, and their router is BLOCK.gate.
+struct ExpertNames {
+  std::string block = "mlp";
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
+};
+
+// SwiGLUs of which a router picks a few for each token.
+struct Mixture {
+  std::vector<int64_t> layers;  // Those that have experts: none in a dense model.
+  int64_t experts = 0;
+  int64_t experts_per_token = 0;
+  int64_t ffn_size = 0;
+  bool renormalize = true;  // The weights of a token's experts add up to 1.
+  ExpertNames names;
+};
+
+// A stack of pre-norm layers, each grouped-query attention and then a SwiGLU or a mixture of them.
 struct Decoder {
   std::vector<std::string> roots = {"model"};  // The module that holds it, in each saved layout.
   int64_t vocab_size;
@@ -34,6 +53,8 @@ struct Decoder {
   bool output_bias = false;
   bool mlp_bias = false;
   bool head_norms = false;  // Normalises each head of the queries and keys before rope.
+  Mixture mixture;
+  bool fp8_cache = false;
 };
 
 // What a family's config class assumes for keys that are left out.
@@ -48,5 +69,9 @@ absl::StatusOr<Decoder> ReadDecoder(const checkpoint::Config& config, const Deco
 
 // Gives `sliding_window` to the layers that `layer_types` names or, without that key, to those from `first_layer` on.
 absl::Status ReadWindows(const checkpoint::Config& config, int64_t first_layer, Decoder& decoder);
+
+// Gives experts to every layer.
+absl::Status ReadMixture(const checkpoint::Config& config, std::string_view ffn_key, int64_t default_experts,
+                         Decoder& decoder);
 
 }  // namespace vlmc::models

@@ -64,8 +64,8 @@ absl::StatusOr<std::unique_ptr<checkpoint::Checkpoint>> OpenWeights(const fs::pa
   if (options.adapter) {
     ASSIGN_OR_RETURN(source, checkpoint::ApplyAdapter(std::move(source), *options.adapter));
   }
-  if (!options.weight_bits) return source;
-  return checkpoint::RoundWeights(std::move(source), *options.weight_bits);
+  if (!options.quantization) return source;
+  return checkpoint::RoundWeights(std::move(source), *options.quantization);
 }
 
 // Nothing for a text model. Makes room in `limits` for the tower's results.
@@ -101,6 +101,7 @@ absl::StatusOr<ImportedModel> ImportCheckpoint(const fs::path& folder, const Imp
   ASSIGN_OR_RETURN(const auto tower, TowerOf(folder, family, config, decoder, options, limits));
 
   ASSIGN_OR_RETURN(const auto source, OpenWeights(folder, config, options));
+  decoder.fp8_cache = options.fp8_cache.value_or(source->DeclaresFp8Cache());
   auto weights = std::make_unique<checkpoint::WeightTable>();
   ASSIGN_OR_RETURN(auto module, models::BuildTextGraph(decoder, limits, *source, *weights, context));
   if (tower) RETURN_IF_ERROR(models::AddTowerGraph(*tower, *source, *weights, *module));

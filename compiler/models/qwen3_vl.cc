@@ -34,8 +34,10 @@ absl::StatusOr<Decoder> ReadQwen3VlDecoder(const Config& config) {
   constexpr char kDefaults[] = R"({"vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016,
     "num_hidden_layers": 32, "num_attention_heads": 32, "num_key_value_heads": 32, "rope_theta": 5e5,
     "mrope_section": [24, 20, 20]})";
-  ASSIGN_OR_RETURN(Decoder decoder, ReadQwen3Layers(config.WithDefaults(kDefaults),
-                                                    {.max_positions = 128000, .sections = Sections::kInterleaved}));
+  ASSIGN_OR_RETURN(Decoder decoder,
+                   ReadQwen3Layers(config.WithDefaults(kDefaults),
+                                   {.max_positions = 128000, .head_size = 128, .sections = Sections::kInterleaved}));
+  RETURN_IF_ERROR(ReadQwenWindows(config, decoder));
   decoder.roots = QwenVlTextRoots();
   return decoder;
 }

@@ -5,6 +5,7 @@
 
 #include "compiler/models/blocks.h"
 #include "compiler/models/entry.h"
+#include "compiler/models/mixture.h"
 #include "plan/ports.h"
 #include "plan/sampling.h"
 #include "support/math.h"
@@ -25,6 +26,12 @@ struct Batch {
   Value sequences;
   Value pages;
   Value cache;
+};
+
+struct Heads {
+  Value queries;
+  Value keys;
+  Value values;
 };
 
 class TextGraph {
@@ -52,7 +59,8 @@ class TextGraph {
     batch.pages = entry.Input(ports::kPages, ports::kNumPages, {kDynamic});
     const Value samples =
         entry.Port(ports::kSamples, vlm::kOutputAttr, Words({limits_.sequences, kWordsOf<ports::Sample>}));
-    batch.cache = entry.Argument(blocks_.Cache(decoder_.layers, decoder_.kv_heads, decoder_.head_size));
+    batch.cache =
+        entry.Argument(blocks_.Cache(decoder_.layers, decoder_.kv_heads, decoder_.head_size, decoder_.fp8_cache));
     Value visual_rows;
     if (limits_.visual_pools > 0) visual_rows = entry.Input(ports::kVisualRows, ports::kNumTokens, {kDynamic});
 
@@ -101,8 +109,9 @@ class TextGraph {
 
  private:
   absl::StatusOr<Value> EmbeddingTable() {
-    return blocks_.Parameter(blocks_.root() + ".embed_tokens.weight", {decoder_.vocab_size, decoder_.hidden_size},
-                             checkpoint::Role::kMatrix);
+    return blocks_.Parameter(
+        blocks_.root() + ".embed_tokens.weight", {decoder_.vocab_size, decoder_.hidden_size},
+        decoder_.mixture.layers.empty() ? checkpoint::Role::kMatrix : checkpoint::Role::kRoutedEmbedding);
   }
 
   // The vision tower's first result replaces embeddings, and the others are added after the first layers.
@@ -122,12 +131,18 @@ class TextGraph {
 
   absl::StatusOr<Value> Layer(int64_t layer, Value hidden, const Batch& batch) {
     const std::string name = absl::StrCat(blocks_.root(), ".layers.", layer);
-    ASSIGN_OR_RETURN(Value normed, Norm(name + ".input_layernorm", hidden));
+    ASSIGN_OR_RETURN(const Value normed, Norm(name + ".input_layernorm", hidden));
     ASSIGN_OR_RETURN(const Value attended, Attention(name + ".self_attn", layer, normed, batch));
     hidden = blocks_.Add(name, hidden, attended);
-    ASSIGN_OR_RETURN(normed, Norm(name + ".post_attention_layernorm", hidden));
-    ASSIGN_OR_RETURN(const Value mixed, blocks_.SwiGlu(name + ".mlp", normed, decoder_.ffn_size, decoder_.mlp_bias));
+    ASSIGN_OR_RETURN(const Value mixed, FeedForward(name, layer, hidden));
     return blocks_.Add(name, hidden, mixed);
+  }
+
+  absl::StatusOr<Value> FeedForward(const std::string& name, int64_t layer, Value hidden) {
+    const std::string norm = name + ".post_attention_layernorm";
+    if (std::ranges::contains(decoder_.mixture.layers, layer)) return MixExperts(blocks_, decoder_, name, norm, hidden);
+    ASSIGN_OR_RETURN(const Value normed, Norm(norm, hidden));
+    return blocks_.SwiGlu(name + ".mlp", normed, decoder_.ffn_size, decoder_.mlp_bias);
   }
 
   absl::StatusOr<Value> Attention(const std::string& name, int64_t layer, Value input, const Batch& batch) {
@@ -142,13 +157,37 @@ class TextGraph {
     }
     queries = blocks_.Emit<vlm::RopeOp>(name, queries.getType(), queries, batch.rope_table);
     keys = blocks_.Emit<vlm::RopeOp>(name, keys.getType(), keys, batch.rope_table);
-
-    const Value cache = blocks_.WriteCache(name, batch.cache, keys, values, batch.slots, layer);
-    const llvm::APFloat scale(static_cast<float>(1 / std::sqrt(size)));
-    const int64_t window = decoder_.windows[layer] < limits_.context_length ? decoder_.windows[layer] : 0;
-    const Value attended = blocks_.Emit<vlm::AttentionOp>(name, queries.getType(), queries, cache, batch.sequences,
-                                                          batch.pages, layer, scale, window);
+    ASSIGN_OR_RETURN(const Value attended, decoder_.fp8_cache ? AttendInFp8(name, layer, {queries, keys, values}, batch)
+                                                              : Attend(name, layer, {queries, keys, values}, batch));
+    if (!decoder_.fp8_cache) checkpoint_.SkipKvScales(name);
     return blocks_.Linear(name + ".o_proj", attended, decoder_.hidden_size, decoder_.output_bias);
+  }
+
+  Value Attend(const std::string& name, int64_t layer, const Heads& heads, const Batch& batch) {
+    const Value cache = blocks_.WriteCache(name, batch.cache, heads.keys, heads.values, batch.slots, layer);
+    const llvm::APFloat scale(static_cast<float>(1 / std::sqrt(decoder_.head_size)));
+    const int64_t window = decoder_.windows[layer] < limits_.context_length ? decoder_.windows[layer] : 0;
+    return blocks_.Emit<vlm::AttentionOp>(name, heads.queries.getType(), heads.queries, cache, batch.sequences,
+                                          batch.pages, layer, scale, window);
+  }
+
+  // Attention is linear in the values and its scores in the keys, so their scales can go to the result and the queries.
+  absl::StatusOr<Value> AttendInFp8(const std::string& name, int64_t layer, Heads heads, const Batch& batch) {
+    ASSIGN_OR_RETURN(const auto stored, checkpoint_.KvScalesOf(name, decoder_.kv_heads));
+    const checkpoint::KvScales scales = stored.value_or(checkpoint::KvScales());
+    if (stored) heads.queries = ScaleHeads(name + ".k_scale", heads.queries, scales.keys);
+    heads.keys = blocks_.Quantize(name + ".k_scale", heads.keys, scales.keys);
+    heads.values = blocks_.Quantize(name + ".v_scale", heads.values, scales.values);
+    const Value attended = Attend(name, layer, heads, batch);
+    return stored ? ScaleHeads(name + ".v_scale", attended, scales.values) : attended;
+  }
+
+  // Multiplies equal runs of columns by a scale each.
+  Value ScaleHeads(const std::string& name, Value input, const std::vector<float>& scales) {
+    std::vector<float> by_column;
+    for (const float scale : scales) by_column.insert(by_column.end(), vlm::ColumnsOf(input) / scales.size(), scale);
+    return blocks_.Multiply(name, input,
+                            blocks_.Bind(checkpoint::VectorWeight(name + " by column", std::move(by_column))));
   }
 
   absl::StatusOr<Value> Head(Value input) {
@@ -165,7 +204,7 @@ class TextGraph {
 
   const Decoder& decoder_;
   JobLimits limits_;
-  const checkpoint::Checkpoint& checkpoint_;
+  checkpoint::Checkpoint& checkpoint_;
   mlir::ModuleOp module_;
   mlir::OpBuilder builder_;
   Blocks blocks_;

@@ -36,12 +36,12 @@ std::string Safetensors(const RawTensors& tensors) {
 std::vector<float> Dequantized(const Matrix& matrix) {
   const Groups& groups = matrix.groups.value();
   const std::vector<uint8_t> values = AllRows(matrix.values);
-  const std::vector<uint8_t> zeros = AllRows(groups.zeros);
+  const std::vector<uint8_t> zeros = AllRows(groups.zeros.value());
   const std::vector<hwy::float16_t> scales = AllRows<hwy::float16_t>(groups.scales);
   const int64_t inputs = matrix.values.shape[1];
   std::vector<float> weights;
   for (int64_t index = 0; index < std::ssize(values); ++index) {
-    const int64_t group = index / inputs * groups.zeros.shape[1] + index % inputs / groups.size;
+    const int64_t group = index / inputs * groups.scales.shape[1] + index % inputs / groups.size;
     weights.push_back(static_cast<float>(values[index] - zeros[group]) * hwy::F32FromF16(scales[group]));
   }
   return weights;

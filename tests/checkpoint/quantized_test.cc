@@ -49,7 +49,7 @@ TEST(Awq, ReadsTheShuffledWord) {
                              8, 1)
                             .value();
   EXPECT_THAT(AllRows(matrix.values), ElementsAre(1, 10, 12, 3, 5, 15, 0, 9));
-  EXPECT_THAT(AllRows(matrix.groups.value().zeros), ElementsAre(8, 6, 9, 9, 7, 7, 8, 8));
+  EXPECT_THAT(AllRows(matrix.groups.value().zeros.value()), ElementsAre(8, 6, 9, 9, 7, 7, 8, 8));
   EXPECT_THAT(Dequantized(matrix), ElementsAre(-3.5, 2, 1.5, -3, -1, 4, -4, 0.5));
 }
 
@@ -73,7 +73,7 @@ TEST(CompressedTensors, ZerosArePackedAlongOutputs) {
                               {"m.weight_zero_point", Words({1, 2}, {0x321, 0xCBA})}},
                              3, 8)
                             .value();
-  EXPECT_THAT(AllRows(matrix.groups.value().zeros), ElementsAre(1, 10, 2, 11, 3, 12));
+  EXPECT_THAT(AllRows(matrix.groups.value().zeros.value()), ElementsAre(1, 10, 2, 11, 3, 12));
 }
 
 TEST(CompressedTensors, UnpackedBytesAreSignedAndMayShareOneScale) {
@@ -113,7 +113,7 @@ TEST(Gptq, ReadsEightBitsInBothVersions) {
 
 TEST(Gptq, AZeroOfZeroBorrowsFromItsNeighbour) {
   const Matrix matrix = Read(Gptq(R"("bits": 4, "sym": false)"), GptqSquare(8, 0x77776F77), 8, 8).value();
-  EXPECT_THAT(AllRows(matrix.groups.value().zeros), ElementsAre(8, 8, 0, 8, 8, 8, 8, 8));
+  EXPECT_THAT(AllRows(matrix.groups.value().zeros.value()), ElementsAre(8, 8, 0, 8, 8, 8, 8, 8));
 }
 
 TEST(Gptq, NamesTheRightVersionOfAMislabelledFile) {
@@ -140,7 +140,7 @@ TEST(Gptq, ActOrderSortsInputsStablyByGroup) {
   const Groups& groups = matrix.groups.value();
   EXPECT_THAT(AllRows<int32_t>(OrderWeight("m", groups.order)), ElementsAre(1, 3, 7, 2, 4, 6, 0, 5));
   EXPECT_THAT(Rows(matrix.values, 0, 1), ElementsAre(12, 0, 9, 5, 10, 15, 1, 3));
-  EXPECT_THAT(Rows(groups.zeros, 5, 1), ElementsAre(1, 2, 3));
+  EXPECT_THAT(Rows(groups.zeros.value(), 5, 1), ElementsAre(1, 2, 3));
 }
 
 TEST(Gptq, SortedGroupsNeedNoOrder) {
@@ -168,19 +168,21 @@ TEST(Gptq, TensorsDecideWhetherAModuleIsQuantized) {
 TEST(Gptq, ReadsSettingsFromTheirOwnFile) {
   const Folder folder;
   folder.Write("quantize_config.json", R"({"bits": 8, "group_size": -1, "desc_act": true})");
-  EXPECT_EQ(ReadQuantization(folder.path(), Config()).value()->Describe(), "gptq int8, per channel, act-order");
+  EXPECT_EQ(ReadQuantization(folder.path(), Config()).value().format->Describe(), "gptq int8, per channel, act-order");
 }
 
 TEST(Quantization, RefusesByName) {
   for (const auto& [settings, message] : std::vector<std::pair<std::string, std::string>>{
-           {R"("quant_method": "fp8")",
-            R"(quantization_config.quant_method is "fp8", but vlmc supports only awq, gptq)"},
+           {R"("quant_method": "fbgemm_fp8")",
+            R"(quantization_config.quant_method is "fbgemm_fp8", but vlmc supports only awq, gptq, fp8)"},
            {R"("quant_method": "compressed-tensors")", "config_groups is missing"},
-           {Compressed(R"("type": "float", "num_bits": 8)"), R"(weights.type is "float", but vlmc supports only int)"},
+           {Compressed(R"("type": "float", "num_bits": 8)"),
+            R"(format is "pack-quantized", but vlmc supports only float-quantized)"},
            {Compressed(R"("num_bits": 3)"), "num_bits is 3"},
            {Compressed(R"("num_bits": 8, "strategy": "block")"), R"(strategy is "block")"},
            {Compressed(R"("num_bits": 4)", "marlin-24"), R"(format is "marlin-24")"},
-           {Compressed(R"("num_bits": 4)") + R"(, "kv_cache_scheme": {"num_bits": 8})", "kv_cache_scheme is"},
+           {Compressed(R"("num_bits": 4)") + R"(, "kv_cache_scheme": {"num_bits": 8})",
+            R"(kv_cache_scheme.type is "int" by default)"},
            {Compressed(R"("num_bits": 4)") + R"(, "transform_config": {"config_groups": {}})", "transform_config is"},
            {Compressed(R"("num_bits": 4)") + R"(, "sparsity_config": {"format": "sparse-24-bitmask"})",
             "sparse-24-bitmask"},
@@ -248,7 +250,7 @@ TEST_F(Windows, AwqRowsComeFromAnyRange) {
     return words[(k * kOutputs + n) / 8] >> (n % 2 * 16 + n % 8 / 2 * 4) & 15;
   };
   ExpectRows<uint8_t>(matrix.values, [&](int64_t n, int64_t k) { return nibble(values, n, k); });
-  ExpectRows<uint8_t>(matrix.groups.value().zeros, [&](int64_t n, int64_t g) { return nibble(zeros, n, g); });
+  ExpectRows<uint8_t>(matrix.groups.value().zeros.value(), [&](int64_t n, int64_t g) { return nibble(zeros, n, g); });
   ExpectRows<uint16_t>(matrix.groups.value().scales,
                        [&](int64_t n, int64_t g) { return scales[(g * kOutputs + n) / 2] >> (n % 2 * 16); });
 }
@@ -270,7 +272,7 @@ TEST_F(Windows, GptqRowsComeFromAnyRange) {
     };
     ExpectRows<uint8_t>(matrix.values,
                         [&](int64_t n, int64_t k) { return field(values[k / per_word * kOutputs + n], k); });
-    ExpectRows<uint8_t>(matrix.groups.value().zeros,
+    ExpectRows<uint8_t>(matrix.groups.value().zeros.value(),
                         [&](int64_t n, int64_t g) { return field(zeros[(g * kOutputs + n) / per_word], n); });
     ExpectRows<uint32_t>(matrix.groups.value().scales, [&](int64_t n, int64_t g) { return scales[g * kOutputs + n]; });
   }
@@ -286,7 +288,7 @@ TEST(Dummy, LayersAreAlikeAndKeepTheVarianceOfTheirInput) {
   EXPECT_EQ(weights, Dequantized(second));
   EXPECT_NE(Rows(first.values, 0, 1), Rows(first.values, 1, 1));
   EXPECT_EQ(Rows(first.values, 3, 2).back(), Rows(first.values, 4, 1).back());
-  EXPECT_THAT(AllRows(first.groups.value().zeros), Each(8));
+  EXPECT_THAT(AllRows(first.groups.value().zeros.value()), Each(8));
   double squares = 0;
   for (const float weight : weights) squares += weight * weight;
   // Fifteen levels have 7/8 of the variance of the range that they sample.

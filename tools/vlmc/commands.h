@@ -14,6 +14,7 @@ struct CompileCommand {
   std::string output;
   std::vector<std::string> targets;  // None means the local GPU, else the CPU.
   std::string dtype = "auto";
+  std::string kv_cache_dtype = "auto";
   std::string emit = "plan";
   std::string load_format = "auto";
   std::string quantization;

@@ -67,7 +67,10 @@ ImportOptions ImportOptionsFor(const CompileCommand& command) {
   options.max_pixels = command.max_pixels;
   options.allow_long_context = command.allow_long_max_model_len;
   options.adapter = command.lora;
-  if (!command.quantization.empty()) options.weight_bits = command.quantization == "int4" ? 4 : 8;
+  if (command.quantization == "int4") options.quantization = {.bits = 4};
+  if (command.quantization == "int8") options.quantization = {.bits = 8};
+  if (command.quantization == "fp8") options.quantization = checkpoint::kFp8ByChannel;
+  if (command.kv_cache_dtype != "auto") options.fp8_cache = command.kv_cache_dtype.starts_with("fp8");
   options.dummy_weights = command.load_format == "dummy";
   return options;
 }
@@ -93,6 +96,11 @@ absl::Status CompileCommand::CheckUsage() const {
   if (std::set(targets.begin(), targets.end()).size() < targets.size()) return Invalid("--target names a target twice");
   if (targets.size() > 1 && !absl::StrContains(output, kTargetField)) {
     return Invalid("several targets need ", kTargetField, " in -o, as in -o 'out/", kTargetField, ".plan'");
+  }
+  if (const std::string activations = DtypeOf({.dtype = dtype});
+      kv_cache_dtype != "auto" && !kv_cache_dtype.starts_with("fp8") && kv_cache_dtype != activations) {
+    return Invalid("--kv-cache-dtype ", kv_cache_dtype, " needs --dtype ", kv_cache_dtype, "; with ", activations,
+                   " activations, choose auto, fp8 or ", activations);
   }
   if (revision && IsLocal(model)) return Invalid("--revision is for a hub id, but ", model, " is a local path");
   return absl::OkStatus();

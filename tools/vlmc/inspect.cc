@@ -58,11 +58,13 @@ Json DescribeVision(const fb::VisionModel& vision) {
 Json Describe(const PlanFile& plan) {
   const fb::Program& program = plan.program();
   const auto& version = plan.header().compiler_version;
-  Json report = {{"compiler_version", std::string(version.begin(), std::ranges::find(version, '\0'))},
-                 {"format_version", plan.header().format_version},
-                 {"target", program.target()->str()},
-                 {"dtype", program.dtype()->str()},
-                 {"dummy_weights", program.dummy_weights()}};
+  Json report = {
+      {"compiler_version", std::string(version.begin(), std::ranges::find(version, '\0'))},
+      {"format_version", plan.header().format_version},
+      {"target", program.target()->str()},
+      {"dtype", program.dtype()->str()},
+      {"kv_cache_dtype", (program.kv_cache_dtype() != nullptr ? program.kv_cache_dtype() : program.dtype())->str()},
+      {"dummy_weights", program.dummy_weights()}};
   if (const fb::TextModel* text = program.text()) {
     report["model"] = {{"name", text->name()->str()},
                        {"architecture", text->architecture()->str()},
@@ -105,7 +107,7 @@ void PrintSummary(const Json& report) {
   const Json& model = report["model"];
   absl::PrintF("Model    %s (%s)\n", Text(model["name"]), Text(model["architecture"]));
   absl::PrintF("Weights  %s%s\n", Text(model["weight_format"]), report["dummy_weights"].get<bool>() ? ", dummy" : "");
-  absl::PrintF("Context  %s tokens\n", Text(model["max_model_len"]));
+  absl::PrintF("Context  %s tokens, cached in %s\n", Text(model["max_model_len"]), Text(report["kv_cache_dtype"]));
   absl::PrintF("Text     %s ids, %s tokenizer, %s chat template\n", Text(model["vocab_size"]),
                model["tokenizer"].get<bool>() ? "a" : "no", model["chat_template"].get<bool>() ? "a" : "no");
   if (model.contains("vision")) PrintVision(model["vision"]);

@@ -20,13 +20,17 @@ CLI::App* AddCompile(CLI::App& app, CompileCommand& command) {
   flags->add_option("--target", command.targets, "sm_90, cpu, or both with a comma (default: the local GPU, else cpu)")
       ->delimiter(',')
       ->allow_extra_args(false);
-  flags->add_option("--dtype", command.dtype, "The type of activations and the KV cache")
+  flags->add_option("--dtype", command.dtype, "The type of activations")
       ->check(CLI::IsMember({"auto", "bf16", "f16", "f32"}));
+  flags
+      ->add_option("--kv-cache-dtype", command.kv_cache_dtype,
+                   "fp8, or the type of activations (auto: fp8 if the checkpoint declares it)")
+      ->check(CLI::IsMember({"auto", "fp8", "fp8_e4m3", "bf16", "f16", "f32"}));
   flags->add_option("--max-model-len", command.max_model_len, "The context in tokens (default: the model's)")
       ->check(AtLeast(kMinContext));
   flags->add_flag("--allow-long-max-model-len", command.allow_long_max_model_len, "Let the context pass the model's");
   flags->add_option("--quantization", command.quantization, "Round float weights to this type")
-      ->check(CLI::IsMember({"int4", "int8"}));
+      ->check(CLI::IsMember({"int4", "int8", "fp8"}));
   flags->add_option("--lora", command.lora, "The folder of a PEFT adapter to compile in")
       ->check(CLI::ExistingDirectory.description(""));
   flags->add_option("--max-num-seqs", command.max_num_seqs, "The most sequences in a step (default: 256)")
