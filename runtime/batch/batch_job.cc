@@ -46,7 +46,7 @@ int64_t BytesOf(const ApiCall& call) {
   for (const Request& request : call.requests) bytes += std::ssize(request.prompt) * int64_t{sizeof(int32_t)};
   // Only a chat has images, and its choices share them.
   if (const std::shared_ptr<const VisualPrompt>& visuals = call.requests.front().visuals) {
-    for (const VisualPiece& piece : visuals->pieces) bytes += std::ssize(piece.pixels);
+    bytes += static_cast<int64_t>(visuals->PixelBytes());
   }
   return bytes;
 }
@@ -231,7 +231,6 @@ absl::Status CheckBatchFiles(const BatchFiles& files) {
 }
 
 absl::Status RunBatch(const BatchFiles& files, const ServedModel& model) {
-  RETURN_IF_ERROR(CheckBatchFiles(files));
   ASSIGN_OR_RETURN(BatchInput input, BatchInput::Open(files.input));
   ASSIGN_OR_RETURN(ResultFile results, ResultFile::Open(files.output, input));
   return BatchJob(std::move(input), std::move(results), model).Run();

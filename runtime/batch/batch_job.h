@@ -16,7 +16,8 @@ struct BatchFiles {
 absl::Status CheckBatchFiles(const BatchFiles& files);
 
 // Answers each line of the input that the output does not answer yet, and shows progress on stderr. A line that fails
-// gets an error in the output, and is no error here. Signals need no handler: a killed job resumes.
+// gets an error in the output, and is no error here. Signals need no handler: a killed job resumes. The files
+// have passed CheckBatchFiles.
 absl::Status RunBatch(const BatchFiles& files, const ServedModel& model);
 
 }  // namespace vlmc

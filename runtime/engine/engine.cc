@@ -39,8 +39,7 @@ absl::Status Engine::CountPixels(std::vector<Request>& requests) {
   for (Request& request : requests) {
     if (request.visuals == nullptr) continue;
     if (const VisualPrompt* visuals = request.visuals.get(); visuals != counted.get()) {
-      uint64_t bytes = 0;
-      for (const VisualPiece& piece : visuals->pieces) bytes += piece.pixels.size();
+      const uint64_t bytes = visuals->PixelBytes();
       total += bytes;
       pixel_bytes_ += bytes;
       counted = {visuals, [this, bytes, kept = request.visuals](const VisualPrompt*) { pixel_bytes_ -= bytes; }};

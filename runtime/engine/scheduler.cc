@@ -17,7 +17,6 @@ void Scheduler::Add(SequenceId id, Request request) {
   const Digest salt = caches_ ? DigestOf(AsBytes(request.cache_salt)) : Chained({}, id);
   Sequence& sequence = sequences_[id];
   sequence.id = id;
-  sequence.max_tokens = request.max_tokens.value_or(1);
   sequence.visuals = {.owner = id, .salt = salt, .prompt = std::move(request.visuals)};
   sequence.next_scored = request.prompt_logprobs ? 1 : static_cast<int>(request.prompt.size());
   sequence.request = std::move(request);
@@ -132,7 +131,7 @@ Scheduler::Admitted Scheduler::AdmitFirst() {
 void Scheduler::MakeRoom() {
   for (size_t index = 0; index < running_.size(); ++index) {
     Sequence& sequence = *running_[index];
-    if (sequence.generated() == sequence.max_tokens) continue;
+    if (sequence.generated() == sequence.max_tokens()) continue;
     while (index < running_.size() && !TakePages(sequence)) PreemptLast();
   }
   while (!waiting_.empty() && !running_.empty() && Outranks()(*waiting_.begin(), running_.back())) {
@@ -208,7 +207,7 @@ bool Scheduler::Schedule(Batch& batch) {
 
   prefilling_.clear();
   for (Sequence* sequence : running_) {
-    if (sequence->generated() == sequence->max_tokens) continue;  // Its last token is in flight.
+    if (sequence->generated() == sequence->max_tokens()) continue;  // Its last token is in flight.
     if (!sequence->decodes()) {
       prefilling_.push_back(sequence);
     } else if (TokensThatFit(*sequence, batch) > 0) {
@@ -256,7 +255,7 @@ FinishReason Scheduler::Accept(Sequence& sequence, const Row& row, int32_t token
   ++counters_.generated_tokens;
   counters_.prompt_tokens += row.index == 0 ? sequence.prompt_length() : 0;
   const FinishReason finish = sequence.sampler->Record(token);
-  return finish == FinishReason::kNone && row.index + 1 == sequence.max_tokens ? FinishReason::kLength : finish;
+  return finish == FinishReason::kNone && row.index + 1 == sequence.max_tokens() ? FinishReason::kLength : finish;
 }
 
 std::span<const Scheduler::Token> Scheduler::Finish(std::span<const ports::Sample> samples) {

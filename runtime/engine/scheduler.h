@@ -72,13 +72,13 @@ class Scheduler {
  private:
   struct Sequence {
     int prompt_length() const { return static_cast<int>(request.prompt.size()); }
+    int max_tokens() const { return request.max_tokens.value_or(1); }
     int generated() const { return static_cast<int>(tokens.size()) - prompt_length() + unseen; }
     int length() const { return prompt_length() + generated(); }
     bool decodes() const { return generated() > 0 && cached == length() - 1; }
 
     SequenceId id;
     Request request;
-    int max_tokens;
     VisualCursor visuals;
     // These two are made when its turn comes, so that a long queue stays cheap.
     std::vector<int32_t> tokens;  // The prompt, then the samples that the host has seen.

@@ -144,8 +144,7 @@ absl::StatusOr<Json> OwnKeywords(const Json& schema) {
 Json Intersection(const Json& first, const Json& second) {
   Json common = Json::array();
   for (const Json& value : first) {
-    xgrammar::Spend(second.size());
-    if (std::find(second.begin(), second.end(), value) != second.end()) common.push_back(value);
+    if (Lists(second, value)) common.push_back(value);
   }
   return common;
 }
@@ -281,6 +280,11 @@ const Json& ValueOf(const Json& flat, std::string_view keyword) {
   static const Json absent;
   const auto found = flat.find(keyword);
   return found == flat.end() ? absent : *found;
+}
+
+bool Lists(const Json& array, const Json& value) {
+  xgrammar::Spend(array.size());
+  return std::find(array.begin(), array.end(), value) != array.end();
 }
 
 Json PropertySchema(const Json& flat, std::string_view name) {

@@ -31,6 +31,8 @@ absl::StatusOr<Json> FlattenSchema(const Json& schema, const Json& root);
 TypeSet AllowedTypes(const Json& flat);
 // A keyword's value, or an empty one if it is absent.
 const Json& ValueOf(const Json& flat, std::string_view keyword);
+// Whether the array holds the value. The search counts towards the grammar's work.
+bool Lists(const Json& array, const Json& value);
 // What a flat schema without `patternProperties` asks of a property.
 Json PropertySchema(const Json& flat, std::string_view name);
 // A schema for the values that match both.

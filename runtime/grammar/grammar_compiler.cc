@@ -4,7 +4,6 @@
 #include <list>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,6 +12,7 @@
 #include "runtime/grammar/token_grammar.h"
 #include "runtime/grammar/work_limits.h"
 #include "support/digest.h"
+#include "support/file.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -24,7 +24,7 @@ constexpr size_t kEntryBytes = 64 << 10;  // What a failure counts as, so that t
 Digest KeyOf(const GrammarSpec& spec) {
   Digest key = {};
   for (const std::string* text : {&spec.text, &spec.reasoning_start, &spec.reasoning_end}) {
-    key = Chained(key, std::as_bytes(std::span(*text)));
+    key = Chained(key, AsBytes(*text));
   }
   return Chained(Chained(Chained(key, static_cast<int>(spec.kind)), spec.any_whitespace), spec.additional_properties);
 }

@@ -48,11 +48,6 @@ TypeSet WrittenTypes(const Json& flat) {
   return flat.contains("type") || flat.contains("enum") || constrained == 0 ? AllowedTypes(flat) : constrained;
 }
 
-bool Lists(const Json& array, const Json& value) {
-  xgrammar::Spend(array.size());
-  return std::find(array.begin(), array.end(), value) != array.end();
-}
-
 // XGrammar keeps additional properties from repeating a name only if it is like this.
 bool IsPlainName(std::string_view name) {
   return name.size() <= kMaxPlainNameBytes &&

@@ -50,8 +50,7 @@ class CallMaker {
   // A length that the client gave is refused if it does not fit. Any other gives way.
   int MaxTokens(int room) const {
     const int fitting = draft_.chat ? room : std::min(room, kDefaultCompletionTokens);
-    const int wanted = draft_.shared.max_tokens.value_or(fitting);
-    return std::min(wanted, model_.max_output_tokens.value_or(wanted));
+    return WithinCap(draft_.shared.max_tokens.value_or(fitting), model_.max_output_tokens);
   }
 
   absl::Status AddChoices(const std::vector<int32_t>& prompt) {

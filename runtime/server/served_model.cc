@@ -1,6 +1,5 @@
 #include "runtime/server/served_model.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <system_error>
 #include <utility>
@@ -123,10 +122,8 @@ absl::StatusOr<ServedModel> MakeServedModel(Prompter& prompter, Engine& engine, 
   RETURN_IF_ERROR(InContext("--generation-config", ApplyConfigFile(options.generation_config, prompter, model)));
   RETURN_IF_ERROR(
       InContext("--override-generation-config", ApplyOverrides(options.override_generation_config, prompter, model)));
-  if (const std::optional<int> cap = options.max_output_tokens) {
-    if (*cap < 1) return Invalid("--max-output-tokens: must be at least 1, not ", *cap);
-    model.max_output_tokens = std::min(*cap, model.max_output_tokens.value_or(*cap));
-  }
+  if (options.max_output_tokens)
+    model.max_output_tokens = WithinCap(*options.max_output_tokens, model.max_output_tokens);
   ASSIGN_OR_RETURN(model.syntax,
                    DetectReplySyntax(prompter.template_source(), options.tool_call_parser, options.reasoning_parser));
   if (const Tokenizer* tokenizer = prompter.tokenizer()) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,7 +20,7 @@ struct ApiOptions {
   std::vector<std::string> served_model_names;  // By default, the plan's name.
   MediaPolicy media_policy;
   VisualOptions visual_options;              // --mm-processor-kwargs
-  std::optional<int> max_output_tokens;      // No reply is longer, whatever its request asks for.
+  std::optional<int> max_output_tokens;      // Positive. No reply is longer, whatever its request asks for.
   std::string limit_mm_per_prompt;           // JSON: {"image": 4, "video": 0}.
   std::string generation_config = "auto";    // The checkpoint's defaults; "vllm" for none; or a file or its folder.
   std::string override_generation_config;    // JSON: {"temperature": 0.5, "max_new_tokens": 4096}.
@@ -47,6 +48,8 @@ struct ServedModel {
   ReplySyntax syntax;
   std::shared_ptr<const GrammarCompiler> grammars;  // Null without a tokenizer.
 };
+
+inline int WithinCap(int tokens, std::optional<int> cap) { return std::min(tokens, cap.value_or(tokens)); }
 
 // Gives the prompter its final template and sampling defaults, and logs them. Errors name the flag.
 absl::StatusOr<ServedModel> MakeServedModel(LoadedModel& model, const ApiOptions& options);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "runtime/server/json_text.h"
 #include "runtime/server/logprob_text.h"
 
@@ -16,10 +17,9 @@ absl::StatusOr<std::string> FinishTokenize(CallDraft draft, std::vector<Media> m
     draft.prompts.push_back({.tokens = std::move(prompt.tokens)});
   }
   const std::vector<int32_t>& tokens = draft.prompts.front().tokens;
-  std::string json = absl::StrCat(R"({"count":)", tokens.size(), R"(,"max_model_len":)",
-                                  model.engine->options().memory.context, R"(,"tokens":[)");
-  for (const int32_t token : tokens) absl::StrAppend(&json, token, ",");
-  CloseList(']', json);
+  std::string json =
+      absl::StrCat(R"({"count":)", tokens.size(), R"(,"max_model_len":)", model.engine->options().memory.context,
+                   R"(,"tokens":[)", absl::StrJoin(tokens, ","), "]");
   if (!draft.format.token_strings) return std::move(json) + R"(,"token_strs":null})";
   json += R"(,"token_strs":[)";
   for (const int32_t token : tokens) {

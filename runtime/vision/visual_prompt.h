@@ -43,6 +43,12 @@ struct VisualSpan {
 
 // What a prompt with images or videos has besides its tokens.
 struct VisualPrompt {
+  uint64_t PixelBytes() const {
+    uint64_t bytes = 0;
+    for (const VisualPiece& piece : pieces) bytes += piece.pixels.size();
+    return bytes;
+  }
+
   std::vector<VisualPiece> pieces;  // In prompt order.
   std::vector<VisualSpan> spans;    // Likewise.
   // For each token of the prompt: time, height and width. Empty where positions are those of plain text.

@@ -128,10 +128,10 @@ void AddServingFlags(CLI::App& app, Flags& flags) {
   app.option_defaults()->group("Serving (the default)");
   app.add_option("--host", flags.host, "Address to listen on")->capture_default_str();
   app.add_option("--port", flags.port, "Port to listen on; 0 takes any free one")->capture_default_str();
-  // `--api-key "$KEY"` with the variable unset must not open the server to all.
   const char* vllm_key = std::getenv("VLLM_API_KEY");
   app.add_option("--api-key", flags.server.api_key, "Bearer token that requests must carry")
       ->envname(vllm_key != nullptr && std::getenv("VLMRUN_API_KEY") == nullptr ? "VLLM_API_KEY" : "VLMRUN_API_KEY")
+      // `--api-key "$KEY"` with the variable unset must not open the server to all.
       ->check([](const std::string& key) { return std::string(key.empty() ? "must not be empty" : ""); });
   app.add_option("--allowed-origins", flags.server.allowed_origins,
                  "Origins whose pages may call the API, or * (default: none)")

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "runtime/server/served_model.h"
 #include "runtime/tokenizer/utf8.h"
 #include "support/file.h"
 #include "support/log.h"
@@ -23,8 +24,7 @@ std::string AsTyped(std::string_view text) {
 // Prints the reply as it comes, and returns it.
 absl::StatusOr<std::string> StreamReply(const LoadedModel& model, Request request, const ReplyOptions& options) {
   const int room = model.engine->options().memory.context - static_cast<int>(request.prompt.size());
-  const int wanted = options.max_tokens.value_or(room);
-  request.max_tokens = std::min(wanted, options.cap.value_or(wanted));
+  request.max_tokens = WithinCap(options.max_tokens.value_or(room), options.cap);
   request.sampling = model.prompter.sampling_defaults();
   request.sampling.temperature = options.temperature.value_or(request.sampling.temperature);
   request.sampling.seed = options.seed;
