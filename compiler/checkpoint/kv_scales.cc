@@ -23,14 +23,6 @@ constexpr std::array kSpellings = {
     Spelling{".kv_scale", ".kv_scale"},
 };
 
-// FP8 has no offsets, and queries and probabilities stay in floats.
-void IgnoreCompanions(TensorSet& tensors, const std::string& attention) {
-  for (const char* name : {".k_zero_point", ".v_zero_point", ".k_proj.output_zero_point", ".v_proj.output_zero_point",
-                           ".q_scale", ".q_zero_point", ".prob_scale"}) {
-    tensors.Ignore(attention + name);
-  }
-}
-
 }  // namespace
 
 absl::StatusOr<bool> ReadKvCacheScheme(const Config& settings) {
@@ -50,19 +42,20 @@ absl::StatusOr<bool> ReadKvCacheScheme(const Config& settings) {
 }
 
 bool HasKvScales(const TensorSet& tensors) {
-  return std::ranges::any_of(kSpellings, [&](const Spelling& names) { return tensors.HasSuffix(names.keys); });
+  return std::ranges::any_of(kSpellings, [&](const Spelling& names) {
+    return tensors.HasSuffix(names.keys) || tensors.HasSuffix(names.values);
+  });
 }
 
 absl::StatusOr<std::optional<KvScales>> ReadKvScales(TensorSet& tensors, const std::string& attention, int64_t heads) {
   const auto* names = std::ranges::find_if(kSpellings, [&](const Spelling& each) {
     return tensors.Has(attention + each.keys) || tensors.Has(attention + each.values);
   });
+  IgnoreKvScales(tensors, attention);
   if (names == kSpellings.end()) return std::nullopt;
   KvScales scales;
   ASSIGN_OR_RETURN(scales.keys, ReadActivationScales(tensors, attention + names->keys, heads));
   ASSIGN_OR_RETURN(scales.values, ReadActivationScales(tensors, attention + names->values, heads));
-  // Other spellings beside the first are left over from converting a checkpoint.
-  IgnoreKvScales(tensors, attention);
   return scales;
 }
 
@@ -71,7 +64,11 @@ void IgnoreKvScales(TensorSet& tensors, const std::string& attention) {
     tensors.Ignore(attention + names.keys);
     tensors.Ignore(attention + names.values);
   }
-  IgnoreCompanions(tensors, attention);
+  // FP8 has no offsets, and queries and probabilities stay in floats.
+  for (const char* name : {".k_zero_point", ".v_zero_point", ".k_proj.output_zero_point", ".v_proj.output_zero_point",
+                           ".q_scale", ".q_zero_point", ".prob_scale"}) {
+    tensors.Ignore(attention + name);
+  }
 }
 
 }  // namespace vlmc::checkpoint

@@ -21,7 +21,7 @@ struct KvScales {
 absl::StatusOr<bool> ReadKvCacheScheme(const Config& settings);
 
 bool HasKvScales(const TensorSet& tensors);
-// Nothing if none are stored for the module `attention`.
+// Nothing if none are stored for the module `attention`. Of several spellings, the usual one counts.
 absl::StatusOr<std::optional<KvScales>> ReadKvScales(TensorSet& tensors, const std::string& attention, int64_t heads);
 void IgnoreKvScales(TensorSet& tensors, const std::string& attention);
 

@@ -1,19 +1,28 @@
 #include "tests/checkpoint/fixtures.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "hwy/base.h"
+#include "support/fp8.h"
+#include "support/status.h"
 
 namespace vlmc::checkpoint {
+namespace {
+
+int64_t CountOf(const Shape& shape) { return std::ranges::fold_left(shape, 1, std::multiplies()); }
+
+}  // namespace
 
 RawTensor Words(Shape shape, const std::vector<uint32_t>& words) { return Raw("I32", std::move(shape), words); }
 
-RawTensor Halves(const Shape& shape) {
-  int64_t count = 1;
-  for (const int64_t size : shape) count *= size;
-  return Raw("F16", shape, std::vector<uint16_t>(count, 0x3800));
-}
+RawTensor Halves(const Shape& shape) { return Raw("F16", shape, std::vector<uint16_t>(CountOf(shape), 0x3800)); }
+
+RawTensor Singles(Shape shape, const std::vector<float>& values) { return Raw("F32", std::move(shape), values); }
+
+RawTensor Fp8Ones(const Shape& shape) { return Raw("F8_E4M3", shape, std::vector<uint8_t>(CountOf(shape), 0x38)); }
 
 std::string Framed(std::string_view header, std::string_view data) {
   const uint64_t length = header.size();
@@ -33,16 +42,31 @@ std::string Safetensors(const RawTensors& tensors) {
   return Framed(header, data);
 }
 
+Config Settings(const Folder& folder, std::string_view settings) {
+  folder.Write("config.json", absl::StrCat(R"({"quantization_config": {)", settings, "}}"));
+  return Config::Load(folder.path() / "config.json").value();
+}
+
+absl::StatusOr<Matrix> Read(std::string_view settings, const RawTensors& tensors, int64_t outputs, int64_t inputs) {
+  const Folder folder;
+  folder.Write("model.safetensors", Safetensors(tensors));
+  ASSIGN_OR_RETURN(const auto checkpoint, OpenStored(folder.path(), Settings(folder, settings)));
+  ASSIGN_OR_RETURN(Matrix matrix, checkpoint->MatrixOf({"m", outputs, inputs}));
+  RETURN_IF_ERROR(checkpoint->CheckAllUsed());
+  return matrix;
+}
+
 std::vector<float> Dequantized(const Matrix& matrix) {
   const Groups& groups = matrix.groups.value();
   const std::vector<uint8_t> values = AllRows(matrix.values);
-  const std::vector<uint8_t> zeros = AllRows(groups.zeros.value());
-  const std::vector<hwy::float16_t> scales = AllRows<hwy::float16_t>(groups.scales);
+  const std::vector<uint8_t> zeros = groups.zeros ? AllRows(*groups.zeros) : std::vector<uint8_t>();
+  const std::vector<float> scales = AllRows<float>(Widened(groups.scales));
   const int64_t inputs = matrix.values.shape[1];
   std::vector<float> weights;
   for (int64_t index = 0; index < std::ssize(values); ++index) {
     const int64_t group = index / inputs * groups.scales.shape[1] + index % inputs / groups.size;
-    weights.push_back(static_cast<float>(values[index] - zeros[group]) * hwy::F32FromF16(scales[group]));
+    const float value = groups.zeros ? static_cast<float>(values[index] - zeros[group]) : FromFp8(values[index]);
+    weights.push_back(value * scales[group]);
   }
   return weights;
 }

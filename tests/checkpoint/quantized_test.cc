@@ -2,7 +2,6 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "support/status.h"
 #include "tests/checkpoint/fixtures.h"
 
 namespace vlmc::checkpoint {
@@ -13,18 +12,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 constexpr uint32_t kWord = 0x9F3A05C1;
-
-// Reads the module "m". `settings` are the members of quantization_config.
-absl::StatusOr<Matrix> Read(std::string_view settings, const RawTensors& tensors, int64_t outputs, int64_t inputs) {
-  const Folder folder;
-  folder.Write("config.json", absl::StrCat(R"({"quantization_config": {)", settings, "}}"));
-  folder.Write("model.safetensors", Safetensors(tensors));
-  ASSIGN_OR_RETURN(const Config config, Config::Load(folder.path() / "config.json"));
-  ASSIGN_OR_RETURN(const auto checkpoint, OpenStored(folder.path(), config));
-  ASSIGN_OR_RETURN(Matrix matrix, checkpoint->MatrixOf({"m", outputs, inputs}));
-  RETURN_IF_ERROR(checkpoint->CheckAllUsed());
-  return matrix;
-}
 
 std::string Gptq(std::string_view more) { return absl::StrCat(R"("quant_method": "gptq", )", more); }
 
