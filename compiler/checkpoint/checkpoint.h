@@ -69,8 +69,8 @@ class WrappedCheckpoint : public Checkpoint {
 // The safetensors files of a folder.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenStored(const std::filesystem::path& folder, const Config& config);
 
-// Random weights in the types that `config` names. Values depend on a tensor's role, shape, row and expert, and on
-// nothing else, so all layers are alike.
+// Random weights in the types that `config` names. Values depend on a tensor's role, shape and row, and on nothing
+// else, so all layers are alike.
 absl::StatusOr<std::unique_ptr<Checkpoint>> OpenDummy(const std::filesystem::path& folder, const Config& config);
 
 // With the LoRA adapter in `folder`.

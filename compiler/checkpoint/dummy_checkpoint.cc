@@ -120,19 +120,13 @@ class DummyCheckpoint : public Checkpoint {
   absl::StatusOr<Matrix> MatrixOf(const Module& module) override {
     ASSIGN_OR_RETURN(const std::optional<GroupScheme> scheme,
                      format_ && !module.stays_in_floats ? format_->SchemeOf(module) : std::nullopt);
-    const int64_t expert = module.expert ? module.expert->index : 0;
-    Matrix matrix;
-    if (scheme) {
-      matrix = scheme->fp8 ? RandomFp8Matrix(module, *scheme, expert) : RandomIntegerMatrix(module, *scheme, expert);
-    } else {
-      ASSIGN_OR_RETURN(matrix.values, Floats(module.name + ".weight", {module.outputs, module.inputs}, Role::kMatrix));
+    if (!scheme) {
+      ASSIGN_OR_RETURN(Weight values, Floats(module.name + ".weight", {module.outputs, module.inputs}, Role::kMatrix));
+      return Matrix{std::move(values)};
     }
-    // Random rows go on without end, and each expert takes its own.
-    matrix.values.read = [read = std::move(matrix.values.read), offset = expert * module.outputs](
-                             int64_t first, int64_t count, std::span<std::byte> out) {
-      read(offset + first, count, out);
-    };
-    return matrix;
+    // Experts differ in their orders and input scales, as real ones do.
+    const int64_t seed = module.expert ? module.expert->index : 0;
+    return scheme->fp8 ? RandomFp8Matrix(module, *scheme, seed) : RandomIntegerMatrix(module, *scheme, seed);
   }
 
   bool DeclaresFp8Cache() const override { return fp8_cache_; }
@@ -149,7 +143,7 @@ class DummyCheckpoint : public Checkpoint {
   float SpreadOf(Role role, int64_t columns) const {
     // Random attention makes tokens more alike with each layer. Unless their embeddings outweigh that, all of them end
     // up at the same experts.
-    if (role == Role::kRoutedEmbedding) return static_cast<float>(layers_) / 2;
+    if (role == Role::kRoutedEmbedding) return 1 + static_cast<float>(layers_ * layers_) / 16;
     return role == Role::kMatrix ? MatrixSpread(columns) : 0.1F;
   }
 

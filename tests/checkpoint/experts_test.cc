@@ -79,15 +79,6 @@ TEST(Stack, ExpertsWithoutAnOrderKeepTheirInputsInPlace) {
   EXPECT_THAT(*stack.groups.value().order, ElementsAre(0, 1, 2, 3, 1, 3, 0, 2));
 }
 
-TEST(Dummy, ExpertsDiffer) {
-  const auto checkpoint = OpenDummy(Folder().path(), Config()).value();
-  const auto values = [&](int64_t index) {
-    const Module module = {.name = "m", .outputs = 4, .inputs = 8, .expert = Expert{"e", Projection::kUp, 2, index}};
-    return AllRows<uint16_t>(checkpoint->MatrixOf(module).value().values);
-  };
-  EXPECT_NE(values(0), values(1));
-}
-
 class Mixtral : public Import {
  protected:
   Mixtral() {
