@@ -99,14 +99,15 @@ class Gptq:
             return {}
         for rule, overrides in self.dynamic.items():
             if re.match(re.sub(r"^[+-]:", "", rule), name):
-                return {} if rule.startswith("-:") else replace(self, **overrides).pack_module(module)
-        return self.pack_module(module)
+                return {} if rule.startswith("-:") else replace(self, **overrides).pack_module(name, module)
+        return self.pack_module(name, module)
 
-    def pack_module(self, module):
+    def pack_module(self, name, module):
         inputs = module.in_features
         group_of_input = torch.arange(inputs) // (inputs if self.group_size == -1 else self.group_size)
         if self.desc_act:
-            generator = None if self.siblings_differ else torch.Generator().manual_seed(inputs)
+            expert = sum(map(int, re.findall(r"experts\.(\d+)", name)))
+            generator = None if self.siblings_differ else torch.Generator().manual_seed(inputs + expert)
             group_of_input = group_of_input[torch.randperm(inputs, generator=generator)]
         if not self.sym:
             module.weight[2].abs_()  # Its zero is then 0, which version 1 cannot store without borrowing.

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import torch
 import transformers
+from experts import split_experts, widen_margins
+from fp8 import Fp8, Fp8Cache
 from quantizers import Awq, CompressedTensors, Gptq
 
 TOKENIZER = {
@@ -29,9 +31,15 @@ class Recipe:
     vocab: int = 1003
     config: dict = field(default_factory=dict)
     dtype: torch.dtype = torch.bfloat16
-    quantizer: Awq | CompressedTensors | Gptq | None = None
+    quantizer: Awq | CompressedTensors | Fp8 | Gptq | None = None
+    cache: Fp8Cache | None = None
     sharded: bool = False
     version_4: bool = False  # Spells config.json as transformers 4 did.
+
+    @property
+    def flags(self):
+        """What vlmc must be told, beside the checkpoint."""
+        return ["--kv-cache-dtype", "fp8"] if self.cache and not self.cache.declared else []
 
 
 @contextmanager
@@ -65,7 +73,10 @@ def random_model(auto_class, config, dtype, device):
         elif parameter.dim() == 1:
             parameter.uniform_(0.5, 1.5)
         else:
-            parameter.normal_(0, parameter[0].numel() ** -0.5)
+            inputs = parameter.shape[-1] if ".experts." in name else parameter[0].numel()
+            parameter.normal_(0, inputs**-0.5)
+    widen_margins(model)
+    for parameter in model.parameters():
         parameter.copy_(parameter.to(dtype))
     return model
 
@@ -73,10 +84,13 @@ def random_model(auto_class, config, dtype, device):
 def stored_tensors(model, recipe):
     """The tensors to save. Quantizing leaves the model with the weights that they stand for."""
     packed = {}
+    if recipe.quantizer:
+        split_experts(model)
     for name, module in model.named_modules():
         if recipe.quantizer and isinstance(module, torch.nn.Linear):
             packed |= {f"{name}.{key}": value.cpu() for key, value in recipe.quantizer.quantize(name, module).items()}
     quantized = {name.rpartition(".")[0] for name in packed}
+    packed |= recipe.cache.quantize(model) if recipe.cache else {}
     # A tied head is not among the named parameters.
     return packed | {
         name: parameter.data.to(recipe.dtype).cpu()
@@ -87,6 +101,8 @@ def stored_tensors(model, recipe):
 
 def spell_as_version_4(config):
     config.pop("layer_types", None)
+    if config["model_type"] != "mixtral" and "num_local_experts" in config:
+        config["num_experts"] = config.pop("num_local_experts")
     config["torch_dtype"] = config.pop("dtype")
     rope = config.pop("rope_parameters")
     config["rope_theta"] = rope.pop("rope_theta")
@@ -106,7 +122,9 @@ def save_model(model, recipe, folder, respell, **options):
     if recipe.quantizer and recipe.quantizer.own_file:
         (folder / "quantize_config.json").write_text(json.dumps(recipe.quantizer.settings()))
     elif recipe.quantizer:
-        config["quantization_config"] = recipe.quantizer.settings()
+        settings = recipe.quantizer.settings()
+        cache = recipe.cache.settings(settings["quant_method"]) if recipe.cache else {}
+        config["quantization_config"] = settings | cache
     (folder / "config.json").write_text(json.dumps(config))
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import tokenizers
 import transformers
+from experts import stack_as_version_4
 from random_models import Recipe, random_model, save_model, spell_as_version_4, text_settings
+from safetensors.torch import load_file, save_file
 
 # From the package's top level, this class demands torchvision, which it does not use.
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
@@ -97,6 +99,8 @@ def write_vision_checkpoint(recipe, folder, device="cpu"):
     model = random_model(transformers.AutoModelForImageTextToText, recipe.model_config(), recipe.text.dtype, device)
     options = {"save_original_format": not recipe.nested_names}
     save_model(model, recipe.text, folder, lambda config: respell(recipe, config), **options)
+    if recipe.text.model_type == "qwen3_vl_moe" and recipe.saved_by != "5":
+        save_file(stack_as_version_4(load_file(folder / "model.safetensors")), folder / "model.safetensors")
     save_processor(recipe, folder)
     recipe.tokenizer().save(str(folder / "tokenizer.json"))
     return model

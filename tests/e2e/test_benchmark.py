@@ -34,6 +34,14 @@ def test_measures_each_kind_of_row(bin_dir, tmp_path):
     assert all(line["ms"] > 0 and line["peer_ms"] is None and name in table for name, line in lines.items())
 
 
+def test_measures_fp8_experts_and_long_contexts(bin_dir, tmp_path):
+    ids = ["decode-8x7b-fp8", "attention-128k-fp8", "prefill-7b-fp8", "prefill-30b-a3b-bf16", "prefill-512k"]
+    status, lines, _ = run(bin_dir, tmp_path, *ids)
+    assert (status, list(lines)) == (0, ids)
+    assert lines["attention-128k-fp8"]["ms"] < lines["attention-128k-fp8"]["decode_ms"]
+    assert lines["prefill-512k"]["ms"] > lines["prefill-512k"]["decode_ms"] > 0
+
+
 def test_measures_images_and_video_stage_by_stage(bin_dir, tmp_path):
     ids = ["vision-7b", "first-token-7b-int4", "first-token-a4-150", "first-token-video"]
     status, lines, table = run(bin_dir, tmp_path, *ids)

@@ -126,19 +126,25 @@ def test_quantization_rounds_to_the_nearest_level(bin_dir, tmp_path, bits, targe
     reference.check(reference.run_plan(bin_dir, tmp_path, tmp_path, *flags), dtype)
 
 
+def write_adapter(model, folder):
+    """Returns what it adds to each matrix, by the module's path."""
+    rank, tensors, changes = 12, {}, {}
+    for path, module in decoder_matrices(model).items():
+        down = torch.randn(rank, module.in_features) / module.in_features**0.5
+        up = torch.randn(module.out_features, rank) / 20
+        changes[path] = 2 * up @ down
+        tensors |= {f"base_model.model.{path}.lora_A.weight": down, f"base_model.model.{path}.lora_B.weight": up}
+    save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank}))
+    return changes
+
+
 @pytest.mark.parametrize("name", ["qwen2-awq-g128", "smollm-gptq4-g128-order"])
 @pytest.mark.parametrize(("target", "dtype"), PLANS)
 def test_an_adapter_runs_beside_quantized_weights(bin_dir, tmp_path, name, target, dtype):
-    model, rank, tensors = write_checkpoint(RECIPES[name], tmp_path), 12, {}
-    for path, module in decoder_matrices(model).items():
-        down, up = (
-            torch.randn(rank, module.in_features) / module.in_features**0.5,
-            torch.randn(module.out_features, rank) / 20,
-        )
-        module.weight += 2 * up @ down
-        tensors |= {f"base_model.model.{path}.lora_A.weight": down, f"base_model.model.{path}.lora_B.weight": up}
-    save_file(tensors, tmp_path / "adapter_model.safetensors")
-    (tmp_path / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA", "r": rank, "lora_alpha": 2 * rank}))
+    model = write_checkpoint(RECIPES[name], tmp_path)
+    for path, change in write_adapter(model, tmp_path).items():
+        model.get_submodule(path).weight += change
     reference = Reference(model, SCHEDULE, target)
     reference.check(
         reference.run_plan(bin_dir, tmp_path, tmp_path, "--dtype", dtype, "--lora", tmp_path, *SMALL_JOBS), dtype

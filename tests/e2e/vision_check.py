@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from fp8 import rounds_to_fp8
 from logits_check import check_logits, round_to_bf16, run
 from PIL import Image
 
@@ -113,7 +114,7 @@ class Inputs:
         frames = stills["pixel_values"].view(video.count, int(grid.prod()), 3, 2, -1)[indices, :, :, 0]
         pixels = frames.unflatten(0, (slices, 2)).permute(0, 2, 3, 1, 4).flatten(2).flatten(0, 1)
         self.add_text(START)
-        if self.config.model_type == "qwen3_vl":
+        if self.config.model_type.startswith("qwen3_vl"):
             for first, second in zip(indices[::2], indices[1::2], strict=True):
                 self.add_text(f"<{(first / video.fps + second / video.fps) / 2:.1f} seconds>{START}")
                 self.add_grid(VIDEO_PAD, [0], grid)
@@ -161,6 +162,7 @@ class VisionReference:
 
     def __init__(self, recipe, model, prompts, target):
         self.recipe, self.prompts, self.target = recipe, prompts, target
+        self.fp8 = rounds_to_fp8(model)
         self.inputs = [Inputs(recipe, model.config, prompt) for prompt in prompts.values()]
         self.f32 = self.states_of(model)
         round_to_bf16(model, target)
@@ -172,7 +174,7 @@ class VisionReference:
         hidden = []
         for inputs in self.inputs:
             tensors = inputs.tensors | {"input_ids": torch.tensor([inputs.tokens])}
-            if not self.recipe.tiled:
+            if hasattr(model.model, "get_rope_index"):
                 tensors["position_ids"] = torch.tensor(inputs.positions).T[:, None]
             tensors = {name: tensor.to(model.device) for name, tensor in tensors.items()}
             hidden.append(model.model(**tensors, use_cache=False).last_hidden_state[0])
@@ -210,6 +212,7 @@ class VisionReference:
             .numpy()
             for hidden, head in (self.f32, self.bf16)
         )
-        names = list(self.prompts)
-        rows = [(names[sequence], sequence, index) for sequence, index in report["rows"]]
-        check_logits(np.fromfile(output, dtype=np.float32).reshape(f32.shape), f32, bf16, rows, dtype)
+        # Prompts whose names agree up to a slash are judged together.
+        phases = [name.partition("/")[0] for name in self.prompts]
+        rows = [(phases[sequence], sequence, index) for sequence, index in report["rows"]]
+        check_logits(np.fromfile(output, dtype=np.float32).reshape(f32.shape), f32, bf16, rows, dtype, self.fp8)

@@ -2,7 +2,8 @@
 //
 // JOB.json is {"sequences": [...], "steps": [[tokens of sequence 0, of sequence 1, ...], ...]}. Each step is one
 // batch, over shuffled pages. With "chunk": N instead of "steps", each step takes up to N tokens of every prompt, or
-// else one token of its continuation.
+// else one token of its continuation. With "high_page": N, half of the pages are the first of the pool, and half are
+// its last, from page N on. An offset that wraps then lands on a page in use, where it would otherwise do no harm.
 //
 // A sequence is a list of token ids, or
 //   {"prompt": "text as the chat template writes it, with one marker for each visual",
@@ -90,18 +91,21 @@ absl::StatusOr<Sequence> ReadSequence(const Json& given, const fb::Program& prog
   return sequence;
 }
 
-// Returns how many pages there are.
-int DealPages(std::vector<Sequence>& sequences, int page_tokens) {
+// Returns the size of the pool.
+int DealPages(std::vector<Sequence>& sequences, int page_tokens, int high_page) {
   std::vector<int32_t> pages;
   for (Sequence& sequence : sequences) {
     sequence.pages.resize(CeilDiv(std::ssize(sequence.tokens), page_tokens));
     pages.resize(pages.size() + sequence.pages.size());
   }
-  std::iota(pages.begin(), pages.end(), 0);
+  const int low_pages = static_cast<int>(pages.size() / 2);
+  std::iota(pages.begin(), pages.begin() + low_pages, 0);
+  std::iota(pages.begin() + low_pages, pages.end(), std::max(low_pages, high_page));
+  const int pool_pages = pages.empty() ? 0 : pages.back() + 1;
   std::ranges::shuffle(pages, std::mt19937(pages.size()));
   auto next = pages.begin();
   for (Sequence& sequence : sequences) std::ranges::generate(sequence.pages, [&] { return *next++; });
-  return static_cast<int>(pages.size());
+  return pool_pages;
 }
 
 class Stepper {
@@ -184,7 +188,7 @@ absl::Status Run(const char* plan_path, const char* job_path, const char* out_pa
   for (const Json& given : job.at("sequences")) {
     ASSIGN_OR_RETURN(sequences.emplace_back(), ReadSequence(given, plan->program()));
   }
-  RETURN_IF_ERROR(device->Load(DealPages(sequences, runner.limits().page_tokens)));
+  RETURN_IF_ERROR(device->Load(DealPages(sequences, runner.limits().page_tokens, job.value("high_page", 0))));
 
   Stepper stepper(std::move(runner), std::move(sequences));
   if (job.contains("chunk")) {
