@@ -38,7 +38,7 @@ fb::LaunchT Describe(plan::LaunchOp op, const fb::ProgramT& program) {
   launch.programmatic = true;
   if (const auto tiled = op.getTiled()) {
     fb::TensorMapT& map = *launch.tensor_maps.emplace_back(std::make_unique<fb::TensorMapT>());
-    map.element_bytes = 2;
+    map.element_bytes = (*tiled)[4];
     map.sizes = {static_cast<uint64_t>((*tiled)[1]), static_cast<uint64_t>((*tiled)[0])};
     map.box = {static_cast<uint32_t>((*tiled)[3]), static_cast<uint32_t>((*tiled)[2])};
   }

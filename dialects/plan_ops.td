@@ -44,8 +44,8 @@ def Plan_BufferOp : Op<PlanDialect, "buffer"> {
 def Plan_LaunchOp : Op<PlanDialect, "launch"> {
   let summary = "Launches a GPU kernel";
   let description = [{
-    The kernel takes one pointer for each buffer. With `tiled = [rows, columns, box rows, box columns]` the first buffer
-    is a 16-bit matrix, and is passed as a tensor map with a 128-byte swizzle instead.
+    The kernel takes one pointer for each buffer. With `tiled = [rows, columns, box rows, box columns, element bytes]`
+    the first buffer is a matrix, and is passed as a tensor map with a 128-byte swizzle instead.
 
     ```mlir
     plan.launch "rowwise_0" (%x, %y) {blocks = 8, cluster = 1, label = "rms_norm", shared_bytes = 0, threads = 256}

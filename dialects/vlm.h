@@ -23,6 +23,7 @@ inline constexpr llvm::StringLiteral kInputAttr = "vlm.input";
 inline constexpr llvm::StringLiteral kOutputAttr = "vlm.output";
 inline constexpr llvm::StringLiteral kLimitsAttr = "vlm.limits";
 inline constexpr llvm::StringLiteral kEntryAttr = "vlm.entry";
+inline constexpr llvm::StringLiteral kIndexBitsAttr = "vlm.index_bits";
 
 inline mlir::RankedTensorType TensorTypeOf(mlir::Value value) {
   return llvm::cast<mlir::RankedTensorType>(value.getType());

@@ -17,7 +17,7 @@ def VlmDialect : Dialect {
     A `func.func` is an entry point of the plan. `vlm.input` on an argument names a value that the host supplies with
     each job; `vlm.output` on a result names a buffer that stays on the device, and on an argument reads that buffer.
     The function's `vlm.limits` gives the largest value of each symbolic size. `vlm.entry` on a bucket names the
-    function that it was cloned from.
+    function that it was cloned from, and `vlm.index_bits` is the width that indices into its activations need.
   }];
   let useDefaultAttributePrinterParser = 1;
   let useDefaultTypePrinterParser = 1;

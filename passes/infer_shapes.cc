@@ -39,7 +39,8 @@ mlir::LogicalResult BoundArgument(mlir::func::FuncOp function, mlir::BlockArgume
   if (!rows) return error() << " has dynamic rows, so it needs a #vlm.rows encoding";
   const int64_t limit = LimitOf(function, rows.getSymbol());
   if (limit <= 0) return error() << " has '" << rows.getSymbol() << "' rows, which need a positive limit in vlm.limits";
-  SetRows(argument, vlm::RowsAttr::get(function.getContext(), rows.getSymbol(), limit));
+  SetRows(argument,
+          vlm::RowsAttr::get(function.getContext(), rows.getSymbol(), limit * rows.getTimes(), rows.getTimes()));
   return mlir::success();
 }
 

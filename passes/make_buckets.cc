@@ -33,9 +33,15 @@ std::set<int64_t> Ladder(llvm::ArrayRef<int64_t> sizes, int64_t limit) {
   return ladder;
 }
 
+// 0 if it has no cache.
+int64_t PageTokensOf(mlir::func::FuncOp function) {
+  const auto* cache = llvm::find_if(function.getArgumentTypes(), llvm::IsaPred<vlm::KvCacheType>);
+  return cache == function.getArgumentTypes().end() ? 0 : llvm::cast<vlm::KvCacheType>(*cache).getPageTokens();
+}
+
 // For a function that attends, whose decode and prefill jobs want different kernels.
 std::vector<Bucket> JobBuckets(mlir::func::FuncOp function, llvm::ArrayRef<int64_t> decode,
-                               llvm::ArrayRef<int64_t> prefill) {
+                               llvm::ArrayRef<int64_t> prefill, int64_t short_context) {
   const int64_t max_tokens = LimitOf(function, ports::kNumTokens);
   const int64_t max_sequences = LimitOf(function, ports::kNumSequences);
   const int64_t max_pages = LimitOf(function, ports::kNumPages);
@@ -50,7 +56,13 @@ std::vector<Bucket> JobBuckets(mlir::func::FuncOp function, llvm::ArrayRef<int64
                         {ports::kNumPages, CeilDiv(max_pages * sequences, max_sequences)},
                         {ports::kQueryTokens, queries}}});
   };
-  for (const int64_t tokens : Ladder(decode, std::min(max_sequences, max_tokens))) add("_decode_", tokens, 1);
+  const bool has_long = short_context > 0 && max_pages / max_sequences * PageTokensOf(function) > short_context;
+  for (const int64_t tokens : Ladder(decode, std::min(max_sequences, max_tokens))) {
+    add("_decode_", tokens, 1);
+    if (!has_long) continue;
+    buckets.back().limits.emplace_back(ports::kContextTokens, short_context);
+    add("_decode_long_", tokens, 1);
+  }
   for (const int64_t tokens : Ladder(prefill, max_tokens)) add("_prefill_", tokens, std::min(tokens, max_queries));
   return buckets;
 }
@@ -104,6 +116,8 @@ struct MakeBucketsPass : PassBase<MakeBucketsPass, mlir::ModuleOp> {
   ListOption<int64_t> decode{*this, "decode", llvm::cl::desc("Row bounds for jobs with one token a sequence")};
   ListOption<int64_t> prefill{*this, "prefill", llvm::cl::desc("Token bounds for other jobs")};
   ListOption<int64_t> patches{*this, "patches", llvm::cl::desc("Patch bounds for vision jobs")};
+  Option<int64_t> short_context{*this, "short-context",
+                                llvm::cl::desc("Longer contexts get decode buckets of their own")};
 
   mlir::LogicalResult Run(mlir::ModuleOp module) {
     for (const int64_t size : llvm::concat<int64_t>(*decode, *prefill, *patches)) {
@@ -120,7 +134,7 @@ struct MakeBucketsPass : PassBase<MakeBucketsPass, mlir::ModuleOp> {
           if (LimitOf(function, symbol) > 0) continue;
           return function.emitError("@") << function.getName() << " limits query_tokens, so it must limit " << symbol;
         }
-        ReplaceByBuckets(function, JobBuckets(function, *decode, *prefill), symbols);
+        ReplaceByBuckets(function, JobBuckets(function, *decode, *prefill, short_context), symbols);
       } else if (const vlm::RowsAttr rows = RowsOfFirstResult(function)) {
         ReplaceByBuckets(function, RowBuckets(function, rows.getSymbol(), *decode), symbols);
       }
@@ -132,11 +146,12 @@ struct MakeBucketsPass : PassBase<MakeBucketsPass, mlir::ModuleOp> {
 }  // namespace
 
 std::unique_ptr<mlir::Pass> CreateMakeBucketsPass(llvm::ArrayRef<int64_t> decode, llvm::ArrayRef<int64_t> prefill,
-                                                  llvm::ArrayRef<int64_t> patches) {
+                                                  llvm::ArrayRef<int64_t> patches, int64_t short_context) {
   auto pass = std::make_unique<MakeBucketsPass>();
   pass->decode = decode;
   pass->prefill = prefill;
   pass->patches = patches;
+  pass->short_context = short_context;
   return pass;
 }
 

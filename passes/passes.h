@@ -15,7 +15,8 @@ std::unique_ptr<mlir::Pass> CreatePadWidthsPass();
 std::unique_ptr<mlir::Pass> CreateAssignDtypesPass(llvm::StringRef dtype);
 std::unique_ptr<mlir::Pass> CreateMergeMatmulsPass();
 std::unique_ptr<mlir::Pass> CreateMakeBucketsPass(llvm::ArrayRef<int64_t> decode, llvm::ArrayRef<int64_t> prefill,
-                                                  llvm::ArrayRef<int64_t> patches);
+                                                  llvm::ArrayRef<int64_t> patches, int64_t short_context);
+std::unique_ptr<mlir::Pass> CreatePickIndexWidthPass();
 std::unique_ptr<mlir::Pass> CreateFuseDequantizePass();
 std::unique_ptr<mlir::Pass> CreateFuseAttentionPass();
 std::unique_ptr<mlir::Pass> CreateFuseEpiloguesPass();

@@ -12,10 +12,12 @@ void AddTensorPasses(mlir::OpPassManager& manager, const PipelineOptions& option
   function.addPass(CreateAssignDtypesPass(options.dtype));
   function.addPass(CreateMergeMatmulsPass());
 
-  manager.addPass(CreateMakeBucketsPass(options.decode_buckets, options.prefill_buckets, options.patch_buckets));
+  manager.addPass(CreateMakeBucketsPass(options.decode_buckets, options.prefill_buckets, options.patch_buckets,
+                                        options.short_context));
 
   mlir::OpPassManager& bucket = manager.nest<mlir::func::FuncOp>();
   bucket.addPass(CreateInferShapesPass());
+  bucket.addPass(CreatePickIndexWidthPass());
   bucket.addPass(CreateFuseDequantizePass());
   bucket.addPass(CreateFuseAttentionPass());
   // Epilogues decide the weight layout, so they take their ops before any pass that looks at a bucket's bounds.

@@ -15,6 +15,7 @@ struct PipelineOptions {
   std::vector<int64_t> decode_buckets;   // Jobs with one token a sequence, and logit rows.
   std::vector<int64_t> prefill_buckets;  // Any other job.
   std::vector<int64_t> patch_buckets;    // Vision jobs.
+  int64_t short_context = 0;             // If not 0, longer contexts decode in buckets of their own.
   // A matmul takes a prologue only where a kernel holds its whole input: up to so many rows and elements.
   int64_t prologue_rows = 0;
   int64_t prologue_elements = 0;

@@ -16,6 +16,8 @@ inline constexpr char kNumRows[] = "num_rows";
 inline constexpr char kNumAdjustments[] = "num_adjustments";
 // A limit alone: the most tokens that one sequence has in the job. It is 1 in decode buckets.
 inline constexpr char kQueryTokens[] = "query_tokens";
+// Likewise, the longest context of a sequence in the job. Only decode buckets for short contexts have it.
+inline constexpr char kContextTokens[] = "context_tokens";
 
 // Inputs.
 inline constexpr char kTokenIds[] = "token_ids";       // i32 [num_tokens]; -1 - r is the last job's sample in row r.

@@ -76,6 +76,8 @@ class SegmentWriter {
     std::string& member = fetched_[expression];
     if (member.empty()) {
       member = "fetched." + MemberName(type, members[type]++);
+      early &= llvm::none_of(late_, [&](const std::string& other) { return absl::StrContains(expression, other); });
+      if (!early) late_.push_back(member);
       absl::StrAppend(early ? &fetch_early : &fetch, member, " = ", expression, ";\n");
       if (absl::StrContains(expression, "row") || absl::StrContains(expression, "fetched.")) {
         row_registers += type == "Adjacent<float>" || type.starts_with("Loose") ? 2 : 1;
@@ -117,7 +119,7 @@ class SegmentWriter {
     const mlir::Value source = op.getSource();
     if (!vlm::IsConstant(source)) return Load(source, row, at, false);
     // In a matmul's layout, so that a tied output head is stored once.
-    absl::StatusOr<GpuWeights> table = LayOutWeights(source, PlainPairs(vlm::RowBoundOf(source)), kernel_.steps());
+    absl::StatusOr<GpuWeights> table = LayOutTable(source, kernel_.steps());
     status_.Update(table.status());
     if (!table.ok()) return "";
     const std::string units = kernel_.Pointer(kernel_.steps().Weight(table->packed), "const " + table->unit_type);
@@ -175,7 +177,27 @@ class SegmentWriter {
     return sum;
   }
 
+  // The op's result before it is rounded.
+  std::string Unrounded(vlm::QuantizeOp op, const Columns& at) {
+    const int64_t count = vlm::ColumnsOf(op.getScales());
+    const auto scale_of = [&](const std::string& column) {
+      std::string index = count == 1 ? "0" : absl::StrCat("(", column, ") / ", vlm::ColumnsOf(op) / count);
+      if (op.getExperts()) index = Index(op.getExperts(), "row");
+      return Fetch("float", absl::StrCat(kernel_.Read(op.getScales()), "[", index, "]"), true);
+    };
+    const std::string input = Evaluate(op.getInput(), at);
+    const std::string first = scale_of(at.first);
+    return absl::StrFormat("op::quantize(%s, {%s, %s})", input, first, scale_of(at.second));
+  }
+
+  std::string Permute(vlm::PermuteColumnsOp op, const Columns& at) {
+    const std::string start =
+        op.getExperts() ? absl::StrCat(Index(op.getExperts(), "row"), " * ", vlm::ColumnsOf(op), " + ") : "";
+    return Evaluate(op.getInput(), {Index(op.getOrder(), start + at.first), Index(op.getOrder(), start + at.second)});
+  }
+
   std::string Compute(mlir::Operation* op, const Columns& at) {
+    if (auto quantize = llvm::dyn_cast<vlm::QuantizeOp>(op)) return "op::cast<fp8>(" + Unrounded(quantize, at) + ")";
     if (auto cast = llvm::dyn_cast<vlm::CastOp>(op)) {
       return absl::StrFormat("op::cast<%s>(%s)", DeviceType(vlm::ElementTypeOf(cast)), Evaluate(cast.getInput(), at));
     }
@@ -193,9 +215,7 @@ class SegmentWriter {
       return Evaluate(slice.getInput(), {absl::StrCat(at.first, " + ", offset), absl::StrCat(at.second, " + ", offset),
                                          at.adjacent && offset % 2 == 0, at.offset + offset});
     }
-    if (auto permute = llvm::dyn_cast<vlm::PermuteColumnsOp>(op)) {
-      return Evaluate(permute.getInput(), {Index(permute.getOrder(), at.first), Index(permute.getOrder(), at.second)});
-    }
+    if (auto permute = llvm::dyn_cast<vlm::PermuteColumnsOp>(op)) return Permute(permute, at);
     if (auto norm = llvm::dyn_cast<vlm::RmsNormOp>(op)) return Norm(norm, at);
     if (auto norm = llvm::dyn_cast<vlm::LayerNormOp>(op)) return Norm(norm, at);
     if (auto overlay = llvm::dyn_cast<vlm::OverlayOp>(op)) return Overlay(overlay, at);
@@ -235,13 +255,18 @@ class SegmentWriter {
     if (!segment_.one_column()) absl::StrAppend(&body_, "Store(keep, ", address(at.second), ", ", value, ".y);\n");
   }
 
+  // Leaves out a last rounding, which a store does by itself.
+  std::string EvaluateToStore(mlir::Value value, const Columns& at) {
+    if (value.getParentRegion() != &region_) return Evaluate(value, at);
+    if (auto quantize = value.getDefiningOp<vlm::QuantizeOp>()) return Unrounded(quantize, at);
+    auto cast = value.getDefiningOp<vlm::CastOp>();
+    return Evaluate(cast ? cast.getInput() : value, at);
+  }
+
   void Deliver(mlir::OpOperand& use, const Columns& at) {
     auto fusion = llvm::cast<vlm::FusionOp>(region_.getParentOp());
     const bool returns = &region_ == &fusion.getPrologue();
-    // A store rounds by itself.
-    auto cast = use.get().getDefiningOp<vlm::CastOp>();
-    const std::string value =
-        Evaluate(!returns && cast && cast->getParentRegion() == &region_ ? cast.getInput() : use.get(), at);
+    const std::string value = returns ? Evaluate(use.get(), at) : EvaluateToStore(use.get(), at);
     if (returns) return absl::StrAppend(&body_, "return ", value, ";\n");
     if (auto write = llvm::dyn_cast<vlm::KvWriteOp>(use.getOwner())) {
       const vlm::KvCacheType cache = write.getCache().getType();
@@ -263,6 +288,7 @@ class SegmentWriter {
   const Segment& segment_;
   KernelBuilder& kernel_;
   std::map<std::string, std::string> fetched_;
+  std::vector<std::string> late_;  // The members that are not fetched early.
   std::map<std::pair<void*, std::string>, std::string> values_;
   std::string body_;
   Columns norm_columns_;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "plan/header.h"
+#include "support/status.h"
 
 namespace vlmc {
 namespace {
@@ -40,6 +41,10 @@ std::string DeviceType(vlm::KvCacheType cache) {
 
 std::string FloatLiteral(float value) { return absl::StrFormat("%.9eF", value); }
 
+std::string KernelCall(std::string_view function, const std::vector<std::string>& operands) {
+  return absl::StrCat(function, "(args, ", absl::StrJoin(operands, ", "), ")");
+}
+
 std::string KernelBuilder::Pointer(mlir::Value buffer, std::string_view pointee) {
   const auto same = [&](const Argument& argument) { return argument.buffer == buffer && argument.pointee == pointee; };
   const auto index = std::ranges::find_if(arguments_, same) - arguments_.begin();
@@ -56,10 +61,15 @@ std::string KernelBuilder::Write(mlir::Value tensor) {
   return Pointer(steps_.BufferOf(tensor), DeviceType(vlm::ElementTypeOf(tensor)));
 }
 
-std::string KernelBuilder::Tiled(mlir::Value tensor, int64_t box_rows, int64_t box_columns) {
-  tiled_buffer_ = steps_.BufferOf(tensor);
-  tiled_ =
-      steps_.builder().getDenseI64ArrayAttr({vlm::RowBoundOf(tensor), vlm::ColumnsOf(tensor), box_rows, box_columns});
+std::string KernelBuilder::RowCount(mlir::Value tensor) {
+  const int64_t times = vlm::RowsOf(tensor).getTimes();
+  return absl::StrCat("*", Pointer(steps_.RowCountOf(tensor), "const int"),
+                      times == 1 ? "" : absl::StrCat(" * ", times));
+}
+
+std::string KernelBuilder::Tiled(mlir::Value buffer, int64_t rows, int64_t columns, Element element, int64_t box_rows) {
+  tiled_buffer_ = buffer;
+  tiled_ = steps_.builder().getDenseI64ArrayAttr({rows, columns, box_rows, 128 / BytesOf(element), BytesOf(element)});
   return "tiled";
 }
 
@@ -78,8 +88,13 @@ void KernelBuilder::Set(std::string_view name, std::string_view expression) {
   absl::StrAppend(&config_, "  static constexpr auto ", name, " = ", expression, ";\n");
 }
 
-void KernelBuilder::Launch(std::string_view call, const Geometry& geometry, mlir::Operation* origin,
-                           KernelSources& kernels) {
+absl::Status KernelBuilder::Launch(std::string_view call, const Geometry& geometry, mlir::Operation* origin) {
+  if (geometry.shared_bytes > kMaxSharedBytes) {
+    return Invalid("its kernel needs ", geometry.shared_bytes, " bytes of shared memory, and there are ",
+                   kMaxSharedBytes);
+  }
+  const auto index_bits = origin->getParentOp()->getAttrOfType<mlir::IntegerAttr>(vlm::kIndexBitsAttr);
+  Alias("Index", index_bits.getInt() == 32 ? "int" : "i64");
   Set("kThreads", geometry.threads);
   Set("kSharedBytes", geometry.shared_bytes);
   llvm::SmallVector<mlir::Value> buffers;
@@ -103,9 +118,10 @@ void KernelBuilder::Launch(std::string_view call, const Geometry& geometry, mlir
   const std::string after_name = absl::StrFormat("(\n    %s) {\n  const Args args = {%s};\n  %s;\n}\n",
                                                  absl::StrJoin(parameters, ", "), absl::StrJoin(names, ", "), call);
   const std::string name = absl::StrFormat("%s_%016x", header_, Checksum(AsBytes(before_name + after_name)));
-  kernels.try_emplace(name, before_name + name + after_name);
+  kernels_.try_emplace(name, before_name + name + after_name);
   plan::LaunchOp::create(steps_.builder(), origin->getLoc(), name, LabelOf(origin), buffers, geometry.blocks,
                          geometry.cluster, geometry.threads, geometry.shared_bytes, tiled_);
+  return absl::OkStatus();
 }
 
 }  // namespace vlmc

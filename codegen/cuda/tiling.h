@@ -29,6 +29,14 @@ struct WeightShape {
   int64_t unit_depth = 64;
   int64_t unit_groups = 1;
   int64_t unit_bytes = 2048;
+  int64_t experts = 1;
+  bool routed = false;
+  bool fp8 = false;
+  bool fp8_inputs = false;
+  bool scales_units = false;  // FP8 scales, of the weights or the inputs, change along the depth.
+
+  bool unpacks() const { return bits != 16 && !fp8_inputs; }
+  int64_t InputBytes() const { return fp8_inputs ? 1 : 2; }
 
   int64_t TileUnits() const { return CeilDiv(depth, unit_depth); }
   int64_t TileBytes() const { return TileUnits() * unit_bytes; }
@@ -37,15 +45,16 @@ struct WeightShape {
 struct MatvecTiling {
   Geometry geometry;
   int64_t rows;
+  int64_t blocks;  // That share a matrix.
   int64_t teams;
-
   int64_t stages;
   int64_t stages_in_flight;
 };
-inline bool FitsMatvec(int64_t rows, const WeightShape& weights) {
-  return rows <= kMatvecRows && rows * weights.depth <= kMatvecElements;
+inline bool FitsMatvec(int64_t tokens, const WeightShape& weights) {
+  return tokens <= kMatvecRows && tokens * weights.depth <= kMatvecElements;
 }
-MatvecTiling TileMatvec(int64_t rows, const WeightShape& weights);
+// `knows_experts` is for one that can prefetch its experts while the matmul before it runs.
+MatvecTiling TileMatvec(int64_t rows, const WeightShape& weights, bool knows_experts = false);
 
 struct MatmulTiling {
   Geometry geometry;
@@ -66,6 +75,7 @@ struct AttentionShape {
   int64_t query_heads;
   int64_t kv_heads;
   int64_t head_size;
+  int64_t element_bytes = 2;  // Of the cache.
 };
 
 struct AttentionTiling {
@@ -74,6 +84,15 @@ struct AttentionTiling {
 };
 // `mixed` is for jobs that also prefill, where few of the sequences may be decoding.
 AttentionTiling TileDecodeAttention(const AttentionShape& shape, bool mixed);
+// Past so many keys of one sequence, a cluster for each KV head no longer keeps memory busy.
+inline constexpr int64_t kShortContext = 8192;
+struct LongAttentionTiling {
+  AttentionTiling attend;
+  int64_t parts;
+  Geometry merge;
+  int64_t scratch_bytes;
+};
+LongAttentionTiling TileLongAttention(const AttentionShape& shape);
 // `longest` is the most keys that a query sees, or 0 if that has no limit.
 inline bool IsShortSpan(int64_t longest) { return longest != 0 && longest <= 128; }
 AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest);
@@ -88,6 +107,12 @@ struct RowwiseTiling {
 // The pairs in a group where no norm decides it.
 inline constexpr int64_t kRowwisePairs = 64;
 RowwiseTiling TileRowwise(int64_t rows, int64_t pairs, int64_t norm_pairs);
+
+// A block for each row.
+Geometry TileRoundRows(int64_t rows, int64_t columns);
+
+inline constexpr int64_t kMaxChoices = 32;
+Geometry TileRouter(int64_t tokens, int64_t experts);
 
 Geometry TileSampler(int64_t rows, int64_t vocabulary);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -14,9 +15,12 @@ struct GpuWeights {
   std::string unit_type;
   WeightShape shape;
   PackedWeight packed;
+  std::optional<PackedWeight> pair_scales;  // FP8 scales that hold for whole rows: two f32 for each pair.
 };
 
-// `weights` is a constant or a `vlm.dequantize`. Its rows are stored in the order of `pairs`.
-absl::StatusOr<GpuWeights> LayOutWeights(mlir::Value weights, const ColumnPairs& pairs, const StepBuilder& steps);
+// Each expert's rows are stored in the order of `pairs`.
+absl::StatusOr<GpuWeights> LayOutWeights(vlm::MatmulOp matmul, const ColumnPairs& pairs, const StepBuilder& steps);
+// As a matmul with no epilogue has that constant.
+absl::StatusOr<GpuWeights> LayOutTable(mlir::Value table, const StepBuilder& steps);
 
 }  // namespace vlmc

@@ -117,8 +117,10 @@ void StepRunner::Measure(const Batch& batch) {
   sizes_[kRows] = static_cast<int32_t>(batch.logit_rows.size());
   sizes_[kAdjustments] = 0;
   sizes_[kQueryTokens] = 0;
+  sizes_[kContextTokens] = 0;
   for (const ports::SequenceRow& row : batch.sequences) {
     sizes_[kQueryTokens] = std::max(sizes_[kQueryTokens], row.token_count);
+    sizes_[kContextTokens] = std::max(sizes_[kContextTokens], row.context_length);
   }
 }
 

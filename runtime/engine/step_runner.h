@@ -59,14 +59,15 @@ class StepRunner {
     kRows,
     kAdjustments,
     kQueryTokens,
+    kContextTokens,
     kPatches,
     kVisualTokens,
     kSizeCount
   };
   using Sizes = std::array<int32_t, kSizeCount>;
   static constexpr std::array<std::string_view, kSizeCount> kSizeNames = {
-      ports::kNumTokens,      ports::kNumSequences, ports::kNumPages,   ports::kNumRows,
-      ports::kNumAdjustments, ports::kQueryTokens,  ports::kNumPatches, ports::kNumVisualTokens};
+      ports::kNumTokens,   ports::kNumSequences,  ports::kNumPages,   ports::kNumRows,        ports::kNumAdjustments,
+      ports::kQueryTokens, ports::kContextTokens, ports::kNumPatches, ports::kNumVisualTokens};
 
   struct Bucket {
     int entry;

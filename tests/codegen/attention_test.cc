@@ -22,6 +22,8 @@ struct AttentionCase {
   int head_size;
   int window;
   std::vector<std::vector<int>> jobs;  // The tokens that each job adds to each sequence.
+  bool fp8 = false;
+  int context = 8192;
 
   friend void PrintTo(const AttentionCase& test, std::ostream* out) { *out << test.name; }
 
@@ -31,21 +33,35 @@ func.func @attend(%q: tensor<?x$Qxf32> {vlm.input = "q"}, %k: tensor<?x$Kxf32> {
                   %v: tensor<?x$Kxf32> {vlm.input = "v"}, %slots: tensor<?xi32> {vlm.input = "kv_slots"},
                   %sequences: $S {vlm.input = "sequences"}, %pages: $P {vlm.input = "pages"}, %cache: $C)
     -> (tensor<?x$Qxf32> {vlm.output = "y"})
-    attributes {vlm.limits = {num_tokens = $T, num_sequences = 128, num_pages = 16384, query_tokens = $T}} {
-  %keyed = vlm.kv_write key %cache, %k, %slots {layer = 1} : ($C, tensor<?x$Kxf32>, tensor<?xi32>) -> $C
-  %full = vlm.kv_write value %keyed, %v, %slots {layer = 1} : ($C, tensor<?x$Kxf32>, tensor<?xi32>) -> $C
-  %y = vlm.attention %q, %full, %sequences, %pages {layer = 1, scale = 0.2 : f32, window = $W}
+    attributes {vlm.limits = {num_tokens = $T, num_sequences = 128, num_pages = $L, query_tokens = $T}} {
+  %scales = vlm.constant dense<0.011> : tensor<$Hxf32>
+  %keys = $KEYS -> tensor<?x$Kx$E>
+  %values = $VALUES -> tensor<?x$Kx$E>
+  %keyed = vlm.kv_write key %cache, %keys, %slots {layer = 1} : ($C, tensor<?x$Kx$E>, tensor<?xi32>) -> $C
+  %full = vlm.kv_write value %keyed, %values, %slots {layer = 1} : ($C, tensor<?x$Kx$E>, tensor<?xi32>) -> $C
+  %y = vlm.attention %q, %full, %sequences, %pages {layer = 1, scale = $F : f32, window = $W}
       : (tensor<?x$Qxf32>, $C, $S, $P) -> tensor<?x$Qxf32>
   return %y : tensor<?x$Qxf32>
 })";
-    return absl::StrReplaceAll(WithRows(text, ports::kNumTokens),
-                               {{"$Q", absl::StrCat(query_heads * head_size)},
-                                {"$K", absl::StrCat(kv_heads * head_size)},
-                                {"$S", WithRows("tensor<?x4xi32>", ports::kNumSequences)},
-                                {"$P", WithRows("tensor<?xi32>", ports::kNumPages)},
-                                {"$C", absl::StrCat("!vlm.kv_cache<2, ", kv_heads, ", ", head_size, ", 64, f32>")},
-                                {"$T", absl::StrCat(kMaxTokens)},
-                                {"$W", absl::StrCat(window)}});
+    const auto stored = [&](std::string_view name) {
+      return fp8 ? absl::StrCat("vlm.quantize ", name, ", %scales : (tensor<?x$Kxf32>, tensor<$Hxf32>)")
+                 : absl::StrCat("vlm.unary neg ", name, " : (tensor<?x$Kxf32>)");
+    };
+    const std::string element = fp8 ? "f8E4M3FN" : "f32";
+    const std::string whole = absl::StrReplaceAll(text, {{"$KEYS", stored("%k")}, {"$VALUES", stored("%v")}});
+    return absl::StrReplaceAll(
+        WithRows(whole, ports::kNumTokens),
+        {{"$E", element},
+         {"$H", absl::StrCat(kv_heads)},
+         {"$F", fp8 ? "0.0022" : "0.2"},
+         {"$L", absl::StrCat(128 * context / kPageTokens)},
+         {"$Q", absl::StrCat(query_heads * head_size)},
+         {"$K", absl::StrCat(kv_heads * head_size)},
+         {"$S", WithRows("tensor<?x4xi32>", ports::kNumSequences)},
+         {"$P", WithRows("tensor<?xi32>", ports::kNumPages)},
+         {"$C", absl::StrCat("!vlm.kv_cache<2, ", kv_heads, ", ", head_size, ", 64, ", element, ">")},
+         {"$T", absl::StrCat(kMaxTokens)},
+         {"$W", absl::StrCat(window)}});
   }
 };
 
@@ -80,7 +96,9 @@ class Batcher {
     Call call = {.sizes = {{ports::kNumTokens, slots.size()},
                            {ports::kNumSequences, sequences.size()},
                            {ports::kNumPages, pages.size()},
-                           {ports::kQueryTokens, std::ranges::max(counts)}},
+                           {ports::kQueryTokens, std::ranges::max(counts)},
+                           {ports::kContextTokens,
+                            std::ranges::max(sequences, {}, &ports::SequenceRow::context_length).context_length}},
                  .output_bytes = {{"y", head_values * test_.query_heads * sizeof(float)}}};
     call.Set("q", Noise(head_values * test_.query_heads, random_));
     for (const char* name : {"k", "v"}) {
@@ -129,7 +147,16 @@ TEST_P(AttentionTest, MatchesTheCpuOnPagesThatHeldNans) {
 
 std::vector<AttentionCase> Cases() {
   const std::vector<std::vector<int>> mixed = {{70, 1, 3}, {1}, {1, 1}, {1, 130, 1}, {56}, {1, 1, 1}};
+  // The second sequence passes the length at which decoding changes kernels, and then decodes among others.
+  std::vector<std::vector<int>> past_short(8, {0, kMaxTokens});
+  past_short.insert(past_short.end(), {{0, 1}, {70, 15, 3, 900}, {0, 1}, {1, 1}, {1, 1, 1, 1, 1}});
   return {
+      {"SmallFp8", 14, 2, 64, 0, mixed, true},
+      {"Fp8Window", 3, 3, 80, 50, mixed, true},
+      {"Fp8HeadsOf256", 4, 2, 256, 0, mixed, true},
+      {"Fp8Long", 28, 4, 128, 0, {{1000}, {1}, {900, 100}, {1, 1}, {1020}, {1}, {1, 1}}, true},
+      {"PastShortContext", 8, 2, 128, 0, past_short, false, 16384},
+      {"Fp8PastShortWindow", 20, 1, 32, 8200, past_short, true, 16384},
       {"SmallGroupOf7", 14, 2, 64, 0, mixed},
       {"SmallWindow", 8, 2, 128, 50, mixed},
       {"OneQueryHeadEach", 3, 3, 80, 0, mixed},

@@ -12,6 +12,7 @@
 #include "mlir/Parser/Parser.h"
 #include "runtime/cpu/cpu_device.h"
 #include "runtime/cuda/cuda_device.h"
+#include "support/fp8.h"
 #include "support/status.h"
 
 namespace vlmc::test {
@@ -56,6 +57,9 @@ class RandomWeights final : public WeightSource {
     if (element == Element::kU4 || element == Element::kU8) {
       for (std::byte& value : tensor.bytes)
         value = static_cast<std::byte>(random() % (element == Element::kU4 ? 16 : 256));
+    } else if (element == Element::kF8) {
+      std::ranges::transform(Noise(count, random), tensor.bytes.begin(),
+                             [](float value) { return std::byte{ToFp8(8 * value)}; });
     } else if (element == Element::kI32) {
       const std::span order(reinterpret_cast<int32_t*>(tensor.bytes.data()), count);
       std::iota(order.begin(), order.end(), 0);
@@ -101,8 +105,9 @@ Runner::Runner(const std::string& mlir, const CompileOptions& options, int64_t k
 std::string Runner::RunForBytes(const Call& call, const std::string& output) {
   const auto& entries = *program().entries();
   const auto entry = std::find_if(entries.begin(), entries.end(), [&](const fb::Entry* bucket) {
-    return std::ranges::all_of(call.sizes,
-                               [&](const auto& size) { return LimitOf(*bucket, size.first) >= size.second; });
+    return std::ranges::all_of(call.sizes, [&](const auto& size) {
+      return LimitOf(*bucket, size.first).value_or(size.second) >= size.second;
+    });
   });
   if (entry == entries.end()) throw std::runtime_error("no bucket takes the call");
   Job job = {.entries = {static_cast<int>(entry - entries.begin())}, .reads = {{output, call.output_bytes.at(output)}}};

@@ -15,8 +15,14 @@ struct MatmulCase {
   std::vector<int> rows;  // Ascending; the last is the function's limit.
   int bits = 16;
   int group = 128;
+  bool fp8 = false;  // With 8 bits.
   std::string scale_type = "f16";
   std::string dtype = "bf16";
+  std::string input_type = "f32";  // Of %input.
+  // With experts, %x has a row for each choice that the first columns of `extra` make, and those of %y are blended.
+  int experts = 0;
+  int choices = 0;
+  bool renormalize = true;
   // Ops from %x to %input, and from %product to %y. $K, $N and $W stand for the three sizes.
   std::string prologue = "%input = vlm.unary neg %x : (tensor<?x$Kxf32>) -> tensor<?x$Kxf32>";
   std::string epilogue =

@@ -33,6 +33,109 @@ constexpr char kHeadNormAndRope[] = R"(
   %heads = vlm.rms_norm %product, %head_gain {epsilon = 1.0e-6 : f32} : (tensor<?x$Nxf32>, tensor<64xbf16>) -> tensor<?x$Nxf32>
   %y = vlm.rope %heads, %table : (tensor<?x$Nxf32>, tensor<?x64xf32>) -> tensor<?x$Nxf32>)";
 
+// A scale that makes the largest inputs saturate.
+constexpr char kQuantize[] = R"(
+  %scale = vlm.constant dense<0.007> : tensor<1xf32>
+  %input = vlm.quantize %x, %scale : (tensor<?x$Kxf32>, tensor<1xf32>) -> tensor<?x$Kxf8E4M3FN>)";
+
+constexpr char kQuantizeAProduct[] = R"(
+  %first = vlm.weight "first" : tensor<$Kx$Kxbf16>
+  %early = vlm.matmul %x, %first : (tensor<?x$Kxf32>, tensor<$Kx$Kxbf16>) -> tensor<?x$Kxf32>
+  %scale = vlm.constant dense<[0.02, 0.03]> : tensor<2xf32>
+  %input = vlm.quantize %early, %scale : (tensor<?x$Kxf32>, tensor<2xf32>) -> tensor<?x$Kxf8E4M3FN>)";
+
+constexpr char kQuantizeByExpert[] = R"(
+  %scale = vlm.weight "scale" : tensor<$Exf32>
+  %input = vlm.quantize %x, %scale, %experts : (tensor<?x$Kxf32>, tensor<$Exf32>, tensor<?xi32>) -> tensor<?x$Kxf8E4M3FN>)";
+
+constexpr char kRoundNormedRows[] = R"(
+  %gain = vlm.weight "gain" : tensor<$Kxbf16>
+  %normed = vlm.rms_norm %x, %gain {epsilon = 1.0e-6 : f32} : (tensor<?x$Kxf32>, tensor<$Kxbf16>) -> tensor<?x$Kxf32>
+  %input = vlm.round_to_fp8 %normed {group_size = $K} : (tensor<?x$Kxf32>) -> tensor<?x$Kxf32>)";
+
+constexpr char kRoundSpans[] =
+    "%input = vlm.round_to_fp8 %x {group_size = 128} : (tensor<?x$Kxf32>) -> tensor<?x$Kxf32>";
+
+// Two matmuls on one choice of 5 experts of depth 128.
+constexpr char kEarlierExperts[] = R"(
+  %first = vlm.weight "first" : tensor<640x128xbf16>
+  %input = vlm.matmul %x, %first, %experts : (tensor<?x$Kxf32>, tensor<640x128xbf16>, tensor<?xi32>) -> tensor<?x$Kxf32>)";
+
+std::vector<MatmulCase> Fp8Cases() {
+  const std::vector<int> few = {1, 2, 3, 9, 30};
+  const std::vector<int> many = {1, 33, 200, 700, 1344};
+  const auto with = [](std::string name, int depth, int outputs, std::vector<int> rows, int group,
+                       std::string prologue) {
+    const bool quantized = prologue.contains("vlm.quantize");
+    return MatmulCase{.name = std::move(name),
+                      .depth = depth,
+                      .outputs = outputs,
+                      .width = outputs / 2,
+                      .rows = std::move(rows),
+                      .bits = 8,
+                      .group = group,
+                      .fp8 = true,
+                      .scale_type = "f32",
+                      .input_type = quantized ? "f8E4M3FN" : "f32",
+                      .prologue = std::move(prologue),
+                      .epilogue = kSwiGlu};
+  };
+  const auto routed = [](MatmulCase test, int experts, int choices) {
+    test.experts = experts;
+    test.choices = choices;
+    return test;
+  };
+  return {
+      with("SmallFp8Static", 576, 202, few, 576, kQuantize),
+      with("Fp8StaticEpilogue", 256, 256, few, 256, kQuantizeAProduct),
+      with("SmallFp8Rows", 576, 202, few, 576, kRoundNormedRows),
+      with("SmallFp8Blocks", 576, 202, few, 128, kRoundSpans),
+      with("Fp8WeightsOnly", 576, 202, few, 576, kNorm),
+      with("Fp8BlocksOfWeightsOnly", 768, 9000, {1, 9, 400}, 256, kNorm),
+      with("Fp8StaticManyRows", 1024, 9000, many, 1024, kQuantize),
+      with("Fp8RowsManyRows", 1024, 4608, many, 1024, kRoundNormedRows),
+      with("Fp8BlocksManyRows", 1024, 9000, many, 128, kRoundSpans),
+      with("Fp8BlocksDeep", 18944, 400, {1, 4, 64}, 128, kRoundSpans),
+      routed(with("SmallFp8Experts", 256, 202, few, 256, kQuantizeByExpert), 8, 2),
+      routed(with("Fp8BlockExperts", 384, 1200, {1, 4, 33, 700}, 128, kRoundSpans), 8, 2),
+  };
+}
+
+std::vector<MatmulCase> ExpertCases() {
+  const std::vector<int> many = {1, 2, 4, 16, 100, 700, 2048};
+  return {
+      {.name = "SmallTwoExpertMatmuls",
+       .depth = 128,
+       .outputs = 202,
+       .width = 101,
+       .rows = {1, 3, 9, 70},
+       .experts = 5,
+       .choices = 3,
+       .renormalize = false,
+       .prologue = kEarlierExperts,
+       .epilogue = kSwiGlu},
+      {.name = "ManyExperts",
+       .depth = 256,
+       .outputs = 600,
+       .width = 300,
+       .rows = many,
+       .experts = 128,
+       .choices = 8,
+       .prologue = kNorm,
+       .epilogue = kSwiGlu},
+      {.name = "Int4Experts",
+       .depth = 512,
+       .outputs = 2400,
+       .width = 1200,
+       .rows = many,
+       .bits = 4,
+       .experts = 8,
+       .choices = 2,
+       .prologue = kNorm,
+       .epilogue = kSwiGlu},
+  };
+}
+
 std::vector<MatmulCase> Cases() {
   const std::vector<int> few = {1, 2, 3, 4, 9, 30};
   const std::vector<int> many = {1, 3, 16, 33, 100, 200, 300, 500, 700, 1100, 1344};
@@ -126,7 +229,9 @@ class MatmulTest : public GpuTest, public testing::WithParamInterface<MatmulCase
 
 TEST_P(MatmulTest, MatchesTheCpuAndItself) {
   const MatmulCase& test = GetParam();
-  Runner reference(test.Mlir(), kReference);
+  // A value that is not first rounded to 16 bits, as it is on the GPU, may round to another in FP8.
+  const bool rounds = test.prologue.contains("vlm.round_to_fp8");
+  Runner reference(test.Mlir(), rounds ? CompileOptions{.target = "cpu", .dtype = test.dtype} : kReference);
   Runner gpu(test.Mlir(), {.target = "sm_90", .dtype = test.dtype});
   std::mt19937 random(test.depth);
   for (const int rows : test.rows) {
@@ -138,6 +243,9 @@ TEST_P(MatmulTest, MatchesTheCpuAndItself) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Kernels, MatmulTest, testing::ValuesIn(Cases()), testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Fp8, MatmulTest, testing::ValuesIn(Fp8Cases()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Experts, MatmulTest, testing::ValuesIn(ExpertCases()), testing::PrintToStringParamName());
 
 // Real residual streams have channels thousands of times larger than the rest.
 TEST_F(GpuTest, FixedPointInputsSurviveOutliers) {

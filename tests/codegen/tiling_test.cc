@@ -38,16 +38,43 @@ TEST(TilingTest, EveryMatmulHasATileThatFits) {
   }
 }
 
+TEST(TilingTest, EveryMatmulOfExpertsOrFp8HasATileThatFits) {
+  for (const int64_t experts : {1, 8, 512}) {
+    for (const int64_t tokens : {1, 4, 16, 300, 8192}) {
+      for (const int64_t depth : {128, 768, 10240}) {
+        for (const bool scales_units : {false, true}) {
+          const WeightShape weights = {.tiles = 1792,
+                                       .depth = depth,
+                                       .bits = 8,
+                                       .unit_depth = 128,
+                                       .unit_bytes = scales_units ? 2112 : 2048,
+                                       .experts = experts,
+                                       .routed = experts > 1,
+                                       .fp8 = true,
+                                       .fp8_inputs = true,
+                                       .scales_units = scales_units};
+          const int64_t rows = tokens * std::min(experts, kMaxChoices);
+          if (FitsMatvec(tokens, weights)) ExpectLaunchable(TileMatvec(rows, weights).geometry);
+          ExpectLaunchable(TileMatmul(rows, weights).geometry);
+        }
+      }
+    }
+  }
+}
+
 TEST(TilingTest, ANarrowLayerOfFewRowsSplitsItsDepth) { EXPECT_GT(TileMatmul(16, Weights(3584, 18944, 4)).splits, 1); }
 
 TEST(TilingTest, EveryAttentionFits) {
   for (int64_t head_size = 16; head_size <= 256; head_size += 16) {
     for (const int64_t group : {1, 7, 16, 71}) {
       for (const int64_t tokens : {1, 64, 2048}) {
-        const AttentionShape shape = {tokens, std::min<int64_t>(tokens, 256), 2 * group, 2, head_size};
-        ExpectLaunchable(TileDecodeAttention(shape, tokens > 64).geometry);
-        ExpectLaunchable(TileFlashAttention(shape, 0).geometry);
-        EXPECT_GE(TileFlashAttention(shape, 0).slots, 2);
+        for (const int64_t bytes : {1, 2}) {
+          const AttentionShape shape = {tokens, std::min<int64_t>(tokens, 256), 2 * group, 2, head_size, bytes};
+          ExpectLaunchable(TileDecodeAttention(shape, tokens > 64).geometry);
+          ExpectLaunchable(TileLongAttention(shape).attend.geometry);
+          ExpectLaunchable(TileFlashAttention(shape, 0).geometry);
+          EXPECT_GE(TileFlashAttention(shape, 0).slots, 2);
+        }
       }
     }
   }

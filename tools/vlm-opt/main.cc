@@ -35,7 +35,8 @@ void RegisterPasses() {
   mlir::registerPass(CreatePadWidthsPass);
   mlir::registerPass([] { return CreateAssignDtypesPass("f32"); });
   mlir::registerPass(CreateMergeMatmulsPass);
-  mlir::registerPass([] { return CreateMakeBucketsPass({}, {}, {}); });
+  mlir::registerPass([] { return CreateMakeBucketsPass({}, {}, {}, 0); });
+  mlir::registerPass(CreatePickIndexWidthPass);
   mlir::registerPass(CreateFuseDequantizePass);
   mlir::registerPass(CreateFuseAttentionPass);
   mlir::registerPass(CreateFuseEpiloguesPass);

@@ -12,8 +12,8 @@ namespace vlmc {
 template <typename Config>
 class DecodeAttention {
   using Cache = typename Config::Cache;
-  using T = typename Cache::Element;
-  using Epilogue = typename Config::Epilogue;
+  using T = typename Cache::Operand;
+  using Stored = typename Cache::Element;
   static constexpr int kHeadSize = Cache::kHeadSize;
   static constexpr int kGroup = Config::kQueryHeads / Cache::kHeads;
   static constexpr int kRows = Min(kGroup, 16);
@@ -22,14 +22,14 @@ class DecodeAttention {
   static constexpr int kSlots = Config::kSlots;
   static constexpr int kWarps = Config::kThreads / 32;
   static constexpr int kWorkers = kWarps * kSplits;
-  static constexpr int kRunBytes = 16 * kHeadSize * sizeof(T);
+  static constexpr int kRunBytes = 16 * kHeadSize * sizeof(Stored);
   static constexpr int kOwnPairs = kHeadSize / 2 / kSplits;
   static_assert(kHeadSize % 16 == 0 && kHeadSize % (8 * kSplits) == 0);
 
   using Queries = u32[kHeadSize / 16][4];
 
   struct Shared {
-    T ring[kWarps][kSlots][2][16 * kHeadSize];
+    Stored ring[kWarps][kSlots][2][16 * kHeadSize];
     float2 outputs[kWorkers][kRows][kOwnPairs];
     float2 peaks_and_weights[kWorkers][kRows];
     Barrier landed[kWarps][kSlots];
@@ -37,46 +37,64 @@ class DecodeAttention {
   };
 
  public:
-  template <typename Args>
-  static void Run(const Args& args, const T* queries, const T* layer, const ports::SequenceRow* sequences,
-                  const int* pages, const int* sequence_count) {
-    LetNextStepStart();
-    DecodeAttention block;
+  // What a sequence's query heads are cut into.
+  static constexpr int kItems = Cache::kHeads * kRowTiles;
+
+  DecodeAttention() : shared_(SharedMemory<Shared, Config::kSharedBytes>()), warp_(Warp()), rank_(Block() % kSplits) {
     if (Lane() == 0) {
-      for (Barrier& landed : block.shared_.landed[block.warp_]) landed.Init(1);
-      if (block.warp_ == 0) block.shared_.merged.Init(1);
+      for (Barrier& landed : shared_.landed[warp_]) landed.Init(1);
+      if (warp_ == 0) shared_.merged.Init(1);
       Barrier::PublishInit();
       FenceAsyncProxy();
     }
-    constexpr int kItemsEach = Cache::kHeads * kRowTiles;
-    const int items = *sequence_count * kItemsEach;
-    for (int item = Block() / kSplits; item < items; item += static_cast<int>(gridDim.x) / kSplits) {
-      const ports::SequenceRow sequence = sequences[item / kItemsEach];
-      if (sequence.token_count != 1) continue;
-      const int kv_head = item % kItemsEach / kRowTiles;
-      const int first_head = kv_head * kGroup + item % kRowTiles * 16;
-      const int heads = min(kRows, (kv_head + 1) * kGroup - first_head);
-      const T* first_query = queries + (sequence.first_token * Config::kQueryHeads + first_head) * kHeadSize;
+  }
 
-      SoftmaxRows<T, kHeadSize> rows;
-      block.Attend(rows, first_query, heads, Cache::Tokens(layer, 0, 0, kv_head), pages + sequence.first_page,
-                   KeyRange::Of<Config::kWindow>(sequence.context_length - 1));
-      block.Share(rows);
-      block.Merge(args, sequence.first_token, first_head, heads);
+  template <typename Args>
+  static void Run(const Args& args, const T* queries, const Stored* layer, const ports::SequenceRow* sequences,
+                  const int* pages, int count) {
+    using Epilogue = typename Config::Epilogue;
+    LetNextStepStart();
+    DecodeAttention block;
+    for (int item = Block() / kSplits; item < count * kItems; item += static_cast<int>(gridDim.x) / kSplits) {
+      const ports::SequenceRow sequence = sequences[item / kItems];
+      if (sequence.token_count != 1) continue;
+      const int token = sequence.first_token;
+      block.Process(queries, layer, pages, sequence, item % kItems,
+                    KeyRange::Of<Config::kWindow>(sequence.context_length - 1), [&](int pair) {
+                      return
+                          [&, pair, fetched = FetchAll<Epilogue, 0>(args, token, pair)](float2 sum, float, bool keep) {
+                            Epilogue::template Finish<0>(args, token, pair, fetched, sum, {}, keep);
+                          };
+                    });
     }
     WaitForEarlierSteps();
   }
 
- private:
-  DecodeAttention() : shared_(SharedMemory<Shared, Config::kSharedBytes>()), warp_(Warp()), rank_(Block() % kSplits) {}
+  // Attends to `keys`. For each pair of columns, `sink_of(pair)` gives a function that takes the result, the binary
+  // logarithm of its softmax's denominator, and whether to keep them.
+  template <typename SinkOf>
+  void Process(const T* queries, const Stored* layer, const int* pages, const ports::SequenceRow& sequence, int item,
+               KeyRange keys, SinkOf&& sink_of) {
+    const int kv_head = item / kRowTiles;
+    const int first_head = kv_head * kGroup + item % kRowTiles * 16;
+    const int heads = min(kRows, (kv_head + 1) * kGroup - first_head);
+    const typename Config::Index token = sequence.first_token;
+    SoftmaxRows<T, kHeadSize> rows;
+    Attend(rows, queries + (token * Config::kQueryHeads + first_head) * kHeadSize, heads,
+           Cache::Tokens(layer, 0, 0, kv_head), pages + sequence.first_page, keys);
+    if constexpr (Cache::kFp8) SortColumns(rows.output);
+    Share(rows);
+    Merge(first_head, heads, sink_of);
+  }
 
+ private:
   int Worker() const { return warp_ * kSplits + rank_; }
 
-  static const T* RunIn(const T* head, int page, int plane, int run) {
+  static const Stored* RunIn(const Stored* head, int page, int plane, int run) {
     return Cache::Tokens(head, page, plane, 0) + run % (Cache::kPageTokens / 16) * 16 * kHeadSize;
   }
 
-  void Request(const T* head, int page, int run, int slot) {
+  void Request(const Stored* head, int page, int run, int slot) {
     if (Lane() != 0) return;
     Barrier& landed = shared_.landed[warp_][slot];
     landed.ArriveExpecting(2 * kRunBytes);
@@ -86,7 +104,7 @@ class DecodeAttention {
     }
   }
 
-  void Attend(SoftmaxRows<T, kHeadSize>& rows, const T* first_query, int heads, const T* head, const int* pages,
+  void Attend(SoftmaxRows<T, kHeadSize>& rows, const T* first_query, int heads, const Stored* head, const int* pages,
               KeyRange keys) {
     const int first_run = keys.first / 16 + Worker();
     const int last_run = keys.last / 16;
@@ -133,14 +151,50 @@ class DecodeAttention {
     }
   }
 
-  static void Accumulate(SoftmaxRows<T, kHeadSize>& rows, const Queries& queries, const T (&run)[2][16 * kHeadSize],
-                         int first_key, KeyRange keys) {
-    const int matrix = Lane() / 8;
+  // 16 columns of 16 keys, as the operands of two MMAs: for the first eight keys, and for the others.
+  static void LoadKeys(u32 (&to)[4], const Stored* run, int step) {
+    if constexpr (Cache::kFp8) {
+      u32 bytes[2];
+      LoadMatrices(bytes, run + Cache::Offset(Lane() % 16, step * 16));
+      const uint2 first = WidenFp8(bytes[0]);
+      const uint2 second = WidenFp8(bytes[1]);
+      Unpack({first.x, first.y, second.x, second.y}, to);
+    } else {
+      LoadMatrices(to, run + Cache::Offset(Lane() / 16 * 8 + Lane() % 8, step * 16 + Lane() / 8 % 2 * 8));
+    }
+  }
+
+  // The same of the values: for the first eight columns, and for the others. In FP8, for the even and the odd ones.
+  static void LoadValues(u32 (&to)[4], const Stored* run, int step) {
+    if constexpr (Cache::kFp8) {
+      u32 bytes[2];
+      LoadMatrices<true>(bytes, run + Cache::Offset(Lane() % 16, step * 16));
+      const uint2 first = WidenFp8(__byte_perm(bytes[0], 0, 0x3120));
+      const uint2 second = WidenFp8(__byte_perm(bytes[1], 0, 0x3120));
+      Unpack({first.x, second.x, first.y, second.y}, to);
+    } else {
+      LoadMatrices<true>(to, run + Cache::Offset(Lane() % 16, step * 16 + Lane() / 16 * 8));
+    }
+  }
+
+  // From columns 2t, 2t + 8, 2t + 1 and 2t + 9 of each 16 to the order of fragments.
+  static void SortColumns(float (&output)[kHeadSize / 2]) {
+#pragma unroll
+    for (int index = 0; index < kHeadSize / 8; ++index) {
+      float* four = &output[index / 2 * 8 + index % 2 * 2 + 1];
+      const float moved = four[0];
+      four[0] = four[3];
+      four[3] = moved;
+    }
+  }
+
+  static void Accumulate(SoftmaxRows<T, kHeadSize>& rows, const Queries& queries,
+                         const Stored (&run)[2][16 * kHeadSize], int first_key, KeyRange keys) {
     float scores[8] = {};
 #pragma unroll
     for (int step = 0; step < kHeadSize / 16; ++step) {
       u32 block[4];
-      LoadMatrices(block, &run[0][Cache::Offset(matrix / 2 * 8 + Lane() % 8, step * 16 + matrix % 2 * 8)]);
+      LoadKeys(block, run[0], step);
       Mma<T>(scores, queries[step], block[0], block[1]);
       Mma<T>(scores + 4, queries[step], block[2], block[3]);
     }
@@ -156,7 +210,7 @@ class DecodeAttention {
 #pragma unroll
     for (int step = 0; step < kHeadSize / 16; ++step) {
       u32 block[4];
-      LoadMatrices<true>(block, &run[1][Cache::Offset(matrix % 2 * 8 + Lane() % 8, step * 16 + matrix / 2 * 8)]);
+      LoadValues(block, run[1], step);
       Mma<T>(&rows.output[8 * step], weights[0], block[0] & masks[0], block[1] & masks[1]);
       Mma<T>(&rows.output[8 * step + 4], weights[0], block[2] & masks[0], block[3] & masks[1]);
     }
@@ -193,8 +247,8 @@ class DecodeAttention {
     }
   }
 
-  template <typename Args>
-  void Merge(const Args& args, int token, int first_head, int heads) const {
+  template <typename SinkOf>
+  void Merge(int first_head, int heads, SinkOf&& sink_of) const {
     constexpr int kPairs = kRows * kOwnPairs;
     // Lanes that share an output, where there are threads to spare.
     constexpr int kLanes = kPairs * 4 <= Config::kThreads ? 4 : kPairs * 2 <= Config::kThreads ? 2 : 1;
@@ -203,7 +257,7 @@ class DecodeAttention {
       const int index = first + static_cast<int>(threadIdx.x) / kLanes;
       const int row = min(index / kOwnPairs, heads - 1);
       const int pair = (first_head + row) * (kHeadSize / 2) + rank_ * kOwnPairs + index % kOwnPairs;
-      const typename Epilogue::Fetched fetched = FetchAll<Epilogue, 0>(args, token, pair);
+      const auto sink = sink_of(pair);
       float peak = -Infinity();
 #pragma unroll
       for (int worker = 0; worker < kWorkers; worker += kLanes) {
@@ -220,10 +274,10 @@ class DecodeAttention {
         weight = fmaf(part.y, shrink, weight);
         sum = {fmaf(output.x, shrink, sum.x), fmaf(output.y, shrink, sum.y)};
       }
-      const float share = __fdividef(1, SumOfLanes<kLanes>(weight));
+      weight = SumOfLanes<kLanes>(weight);
+      const float share = __fdividef(1, weight);
       sum = {SumOfLanes<kLanes>(sum.x) * share, SumOfLanes<kLanes>(sum.y) * share};
-      Epilogue::template Finish<0>(args, token, pair, fetched, sum, {},
-                                   index < heads * kOwnPairs && Lane() % kLanes == 0);
+      sink(sum, peak + __log2f(weight), index < heads * kOwnPairs && Lane() % kLanes == 0);
     }
   }
 

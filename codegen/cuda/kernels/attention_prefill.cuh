@@ -24,9 +24,9 @@ struct CausalTile {
 };
 
 // Causal attention for the sequences that have several tokens in the job.
-template <typename Config, typename Args, typename T>
-void PrefillAttention(const Args& args, const T* queries, const T* layer, const ports::SequenceRow* sequences,
-                      const int* pages, const int* sequence_count) {
+template <typename Config, typename Args, typename T, typename Stored>
+void PrefillAttention(const Args& args, const T* queries, const Stored* layer, const ports::SequenceRow* sequences,
+                      const int* pages, int count) {
   using Cache = typename Config::Cache;
   constexpr int kGroup = CausalTile<Config>::kGroup;
   constexpr int kRows = Flash<Config>::kRows;
@@ -34,7 +34,7 @@ void PrefillAttention(const Args& args, const T* queries, const T* layer, const 
   Flash<Config> flash;
   // Numbering each sequence's row tiles from here leaves some numbers unused, but needs no prefix sum.
   const auto first_tile_of = [&](int index) { return sequences[index].first_token * kGroup / kRows + index; };
-  const int count = *sequence_count;
+
   const int items =
       (first_tile_of(count - 1) + CeilDiv(sequences[count - 1].token_count * kGroup, kRows)) * Cache::kHeads;
 
@@ -44,11 +44,7 @@ void PrefillAttention(const Args& args, const T* queries, const T* layer, const 
     const int item = items - 1 - round * blocks - (round % 2 == 0 ? Block() : blocks - 1 - Block());
     if (item < 0) continue;
     const int tile = item / Cache::kHeads;
-    int index = 0;
-    for (int end = count; end - index > 1;) {
-      const int middle = (index + end) / 2;
-      (first_tile_of(middle) <= tile ? index : end) = middle;
-    }
+    const int index = LastStartingBy(tile, count, first_tile_of);
     const ports::SequenceRow sequence = sequences[index];
     const int first_row = (tile - first_tile_of(index)) * kRows;
     if (sequence.token_count == 1 || first_row >= sequence.token_count * kGroup) continue;

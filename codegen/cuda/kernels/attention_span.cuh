@@ -24,11 +24,11 @@ struct SpanTile {
 // stay in the L2 cache. Short spans go backwards through the rows, for the reason that row-wise kernels do.
 // A launch takes every kParts-th wave of blocks.
 template <typename Config, typename Args, typename T>
-void SpanAttention(const Args& args, const T* queries, const T* cache, const int2* spans, const int* row_count) {
+void SpanAttention(const Args& args, const T* queries, const T* cache, const int2* spans, int rows) {
   constexpr int kRows = Flash<Config>::kRows;
   LetNextStepStart();
   Flash<Config> flash;
-  const int rows = *row_count;
+
   const int tiles = CeilDiv(rows, kRows);
   const int wave = static_cast<int>(gridDim.x);
   for (int item = Config::kPart * wave + Block(); item < tiles * Config::kQueryHeads; item += Config::kParts * wave) {

@@ -8,6 +8,8 @@ namespace vlmc {
 // The softmax of one page runs while the values of the page before it are multiplied. Pages are summed in order,
 // whatever the batch.
 //
+// FP8 pages land in a ring of their own, and all threads widen them into the ring that the tensor cores read.
+//
 // A tile says what its rows are, and which keys they see:
 //   first_row, last_row, kv_head
 //   key_count                       later slots hold anything
@@ -16,7 +18,8 @@ namespace vlmc {
 template <typename Config>
 class Flash {
   using Cache = typename Config::Cache;
-  using T = typename Cache::Element;
+  using T = typename Cache::Operand;
+  using Stored = typename Cache::Element;
   using Epilogue = typename Config::Epilogue;
   static constexpr int kHeadSize = Cache::kHeadSize;
   static constexpr int kKeys = Cache::kPageTokens;
@@ -27,6 +30,7 @@ class Flash {
   // Pages in flight. The other stages let warpgroups lag without holding up the thread that copies.
   static constexpr int kAhead = (kStages + 1) / 2;
   static_assert(kAhead < kStages);
+  static constexpr int kNarrowStages = kAhead + 1;
   static constexpr int kBlockBytes = 8 * kHeadSize * sizeof(T);  // Eight keys.
 
   using Scores = float[kKeys / 2];
@@ -37,23 +41,64 @@ class Flash {
     T ring[kStages][2][kKeys * kHeadSize];
     // Not in registers: ptxas 13.0 can reuse the register operands of a `wgmma` that a loop needs again.
     T queries[kWarpgroups][8][2 * kSteps][8][8];
+    [[no_unique_address]] Optional<Cache::kFp8, uint4[kNarrowStages][2][kKeys * kHeadSize / 16]> narrow;
     Barrier landed[kStages];
     Barrier drained[kStages];
+    [[no_unique_address]] Optional<Cache::kFp8, Barrier[kNarrowStages]> narrow_landed;
   };
 
   // A head of 16n + 8 columns ends with a step that starts 8 columns early, where the queries are given zeros.
   static constexpr int FirstColumnOf(int step) { return Min(16 * step, kHeadSize - 16); }
 
-  void Request(const T* layer, int page, int kv_head) {
-    if (threadIdx.x == 0) {
-      shared_.drained[filling_.slot].Wait(filling_.parity ^ 1);
-      Barrier& landed = shared_.landed[filling_.slot];
-      landed.ArriveExpecting(sizeof shared_.ring[0]);
+  template <typename Planes>
+  static void CopyPage(Planes& to, const Stored* layer, int page, int kv_head, Barrier& landed) {
+    landed.ArriveExpecting(sizeof to);
 #pragma unroll
-      for (int plane = 0; plane < 2; ++plane) {
-        CopyAsync<Reuse::kSome>(shared_.ring[filling_.slot][plane], Cache::Tokens(layer, page, plane, kv_head),
-                                sizeof shared_.ring[0][0], landed);
+    for (int plane = 0; plane < 2; ++plane) {
+      CopyAsync<Reuse::kSome>(to[plane], Cache::Tokens(layer, page, plane, kv_head), sizeof to[0], landed);
+    }
+  }
+
+  // Its slot must be free: the page kNarrowStages before it has landed in the wide ring.
+  void RequestNarrow(const Stored* layer, int page, int kv_head) {
+    if constexpr (Cache::kFp8) {
+      if (threadIdx.x == 0) {
+        CopyPage(shared_.narrow[narrow_filling_.slot], layer, page, kv_head,
+                 shared_.narrow_landed[narrow_filling_.slot]);
       }
+      __syncwarp();
+      narrow_filling_.Advance();
+    }
+  }
+
+  void Widen() {
+    constexpr int kChunks = 2 * kKeys * kHeadSize / 16;
+    shared_.drained[filling_.slot].Wait(filling_.parity ^ 1);
+    shared_.narrow_landed[narrow_.slot].Wait(narrow_.parity);
+    const uint4* from = shared_.narrow[narrow_.slot][0];
+    auto* to = reinterpret_cast<uint4*>(shared_.ring[filling_.slot]);
+#pragma unroll
+    for (int first = 0; first < kChunks; first += Config::kThreads) {
+      const u32 chunk = first + threadIdx.x;
+      if (first + Config::kThreads > kChunks && chunk >= kChunks) break;
+      const uint4 bytes = from[chunk];
+      const uint2 wide[4] = {WidenFp8(bytes.x), WidenFp8(bytes.y), WidenFp8(bytes.z), WidenFp8(bytes.w)};
+      to[chunk / 8 * 16 + chunk % 8] = {wide[0].x, wide[1].x, wide[2].x, wide[3].x};
+      to[chunk / 8 * 16 + chunk % 8 + 8] = {wide[0].y, wide[1].y, wide[2].y, wide[3].y};
+    }
+    FenceAsyncProxy();
+    __syncwarp();
+    if (Lane() == 0) shared_.landed[filling_.slot].Arrive();
+    narrow_.Advance();
+  }
+
+  // Fills the next stage of the ring.
+  void Request(const Stored* layer, int page, int kv_head) {
+    if constexpr (Cache::kFp8) {
+      Widen();
+    } else if (threadIdx.x == 0) {
+      shared_.drained[filling_.slot].Wait(filling_.parity ^ 1);
+      CopyPage(shared_.ring[filling_.slot], layer, page, kv_head, shared_.landed[filling_.slot]);
     }
     __syncwarp();
     filling_.Advance();
@@ -129,7 +174,10 @@ class Flash {
 
   Flash() : shared_(SharedMemory<Shared, Config::kSharedBytes>()), warp_(Warp()) {
     if (threadIdx.x == 0) {
-      for (Barrier& landed : shared_.landed) landed.Init(1);
+      for (Barrier& landed : shared_.landed) landed.Init(Cache::kFp8 ? 4 * kWarpgroups : 1);
+      if constexpr (Cache::kFp8) {
+        for (Barrier& landed : shared_.narrow_landed) landed.Init(1);
+      }
       for (Barrier& drained : shared_.drained) drained.Init(kWarpgroups);
       FenceAsyncProxy();
     }
@@ -137,7 +185,7 @@ class Flash {
   }
 
   template <typename Args, typename Tile>
-  void Attend(const Args& args, const T* queries, const T* layer, const Tile& tile) {
+  void Attend(const Args& args, const T* queries, const Stored* layer, const Tile& tile) {
     // Rows past the tile's end repeat its last.
     const int warp_row = tile.first_row + warp_ * 16;
     const int own_rows[2] = {min(warp_row + FragmentRow(), tile.last_row),
@@ -150,18 +198,24 @@ class Flash {
     const int last_page = tile.Keys(tile.last_row).last / kKeys;
     WaitForEarlierSteps();
     for (int page = first_page; page <= min(last_page, first_page + kAhead); ++page) {
+      RequestNarrow(layer, tile.Page(page), tile.kv_head);
+    }
+    for (int page = first_page; page <= min(last_page, first_page + kAhead); ++page) {
       Request(layer, tile.Page(page), tile.kv_head);
     }
 
     const auto query_of = [&](int row) {
-      return queries + (tile.Token(row) * Config::kQueryHeads + tile.Head(row)) * kHeadSize;
+      return queries + (typename Config::Index{tile.Token(row)} * Config::kQueryHeads + tile.Head(row)) * kHeadSize;
     };
     StageQueries({query_of(own_rows[0]), query_of(own_rows[1])});
     SoftmaxRows<T, kHeadSize> rows;
     Scores scores;
     Weights weights;
+    int next_narrow = tile.Page(min(first_page + kNarrowStages, last_page));  // Looked up a page early.
     const auto start_scores = [&](int page) {
       shared_.landed[ring_.slot].Wait(ring_.parity);
+      if (page + kNarrowStages <= last_page) RequestNarrow(layer, next_narrow, tile.kv_head);
+      next_narrow = tile.Page(min(page + 1 + kNarrowStages, last_page));
       if ((page + 1) * kKeys > tile.key_count) ClearValuesFrom(tile.key_count - page * kKeys);
       MultiplyKeys(scores);
     };
@@ -175,6 +229,7 @@ class Flash {
 
     start_scores(first_page);
     WaitForWgmmas<0>();
+
     exponentiate(first_page);
     rows.PackWeights(scores, weights);
 #pragma unroll 1
@@ -193,6 +248,7 @@ class Flash {
         rows.RescaleOutput();
       }
       EndValues(rows.output, previous);
+
       if (page + kAhead <= last_page) Request(layer, wanted, tile.kv_head);
       rows.PackWeights(scores, weights);
     }
@@ -220,6 +276,8 @@ class Flash {
   const int warp_;
   RingCursor<kStages> ring_;
   RingCursor<kStages> filling_;
+  RingCursor<kNarrowStages> narrow_;
+  RingCursor<kNarrowStages> narrow_filling_;
 };
 
 }  // namespace vlmc

@@ -71,7 +71,9 @@ void StoreIf(bool keep, void* to, Value value) {
   asm volatile("{\n.reg .pred keep;\nsetp.ne.b32 keep, %0, 0;\n@keep st.global." type " [%1], " operand \
                ";\n}" ::"r"(int{keep}),                                                                 \
                "l"(address), __VA_ARGS__)
-  if constexpr (sizeof value == 2) {
+  if constexpr (sizeof value == 1) {
+    VLMC_STORE("b8", "%2", "h"(u16{value.bits}));
+  } else if constexpr (sizeof value == 2) {
     VLMC_STORE("b16", "%2", "h"(value.bits));
   } else if constexpr (kSame<Value, float>) {
     VLMC_STORE("f32", "%2", "f"(value));
@@ -118,6 +120,14 @@ template <typename T>
 float2 cast(float2 x) {
   return Adjacent<T>::From(x).Floats();
 }
+
+// Without its rounding, which a store or a cast does. 16-bit inputs often land on ties, which a rough quotient would
+// break the wrong way, so it is corrected once.
+inline float quantize(float x, float scale) {
+  const float inverse = __fdividef(1, scale);
+  return fmaf(fmaf(-x * inverse, scale, x), inverse, x * inverse);
+}
+inline float2 quantize(float2 x, float2 scale) { return {quantize(x.x, scale.x), quantize(x.y, scale.y)}; }
 
 inline float2 add_scaled(float2 x, float2 y, float scale) { return {fmaf(y.x, scale, x.x), fmaf(y.y, scale, x.y)}; }
 

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "codegen/cuda/kernels/functor.cuh"
+#include "codegen/cuda/kernels/matmul_operands.cuh"
+#include "codegen/cuda/kernels/patches.cuh"
 
 namespace vlmc {
 
-// A matmul of many rows, on `wgmma`. The weights are its first operand, so quantized ones are unpacked in registers,
-// and the activation rows are its width, which can be any multiple of 8.
+// A matmul of many rows, on `wgmma`. The weights are its first operand, so those that need it are unpacked in
+// registers, and the activation rows are its width, which can be any multiple of 8.
 //
 // Two warpgroups multiply; one warp copies weights and another activations. Blocks loop over output patches of
 // kRows rows by kTiles tiles. A cluster is either kPeers blocks that share their activations by multicast, or kSplits
@@ -28,50 +29,57 @@ class Matmul {
   static constexpr int kPatchWarps = kTakesTurns ? 4 : 8;
   static constexpr int kTiles = kPatchWarps * kTilesEach;
   static constexpr int kTileUnits = CeilDiv(Config::kDepth, Unit::kDepth);
-  static constexpr int kBoxes = Unit::kDepth / 64;
-  static constexpr int kColumnPatches = CeilDiv(Config::kTiles, kTiles* kPeers);
+  static constexpr int kBoxDepth = 128 / sizeof(typename Wgmma::Element);
+  static constexpr int kBoxes = Unit::kDepth / kBoxDepth;
+  static constexpr bool kFp8 = kSame<typename Wgmma::Element, fp8>;
+  // Where FP8 scales change along the depth, each unit's products are scaled and then added in f32.
+  static constexpr bool kScalesWeights = kFp8 && Unit::kHasScales;
+  static constexpr bool kScalesInputs = Config::kInputScales == InputScales::kSpan;
+  static constexpr bool kScalesUnits = kScalesWeights || kScalesInputs;
+  static_assert(!kScalesUnits || (kTilesEach == 1 && !kTakesTurns));
   static_assert((kSplits == 1 || (kPeers == 1 && !kTakesTurns)) && kRows % (8 * kPeers) == 0 && kSplits <= kTileUnits);
 
   static constexpr int kSplitBarrier = 1;
   static constexpr int kFirstTurnBarrier = 2;
 
+  using Layout = Patches<kRows, kTiles, Config>;
   using Sums = float[kTilesEach][kRows / 2];
 
   struct Shared {
     union {
       struct {
         u16 activations[kStages][kBoxes][kRows][64];
-        Unit weights[kStages][kTiles];
+        Either<kFp8, Fp8Values, Unit> weights[kStages][kTiles];
+        [[no_unique_address]] Optional<kScalesWeights, float2[kStages][kTiles][8]> weight_scales;
+        // From a multiple of four rows on, as a copy needs.
+        [[no_unique_address]] Optional<kScalesInputs, float[kStages][kRows + 4]> input_scales;
       };
       float4 partial[kSplits > 1 ? kTilesEach : 1][kSplits > 1 ? kRows / 8 : 1][kMathWarps * 32];
     };
     Barrier landed[kStages];
     Barrier drained[kStages];
-  };
-
-  struct Patch {
-    int first_row;
-    int first_tile;
-    bool is_last;  // Of this block.
+    [[no_unique_address]] Layout patches;
   };
 
  public:
   template <typename Args>
-  static void Run(const Args& args, const TensorMap& activations, const Unit* weights, const int* row_count) {
-    LetNextStepStart();
-    Matmul block(*row_count);
+  static void Run(const Args& args, const TensorMap& activations, const MatmulOperands<Unit>& operands) {
+    AdmitNextStep<Config, false>();
+    Matmul block(operands);
     if (threadIdx.x == 0) {
       for (Barrier& landed : block.shared_.landed) landed.Init(2);
-      for (Barrier& drained : block.shared_.drained) drained.Init(kPatchWarps / 4 * kPeers);
+      for (Barrier& drained : block.shared_.drained) drained.Init(kPatchWarps / (kScalesUnits ? 1 : 4) * kPeers);
       Barrier::PublishInit();
       activations.Prefetch();
     }
+    AdmitNextStep<Config, true>();
+    block.shared_.patches.Prepare(operands);
     SyncCluster<kPeers>();
 
     constexpr bool kTradesRegisters = Config::kThreads == 384;
     if (block.warp_ >= kMathWarps) {
       if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
-      if (block.warp_ == kMathWarps) block.CopyWeights(weights);
+      if (block.warp_ == kMathWarps) block.CopyWeights();
       if (block.warp_ == kMathWarps + 1) block.CopyActivations(activations);
       if constexpr (kSplits > 1) SyncCluster<kSplits>();
     } else {
@@ -83,27 +91,18 @@ class Matmul {
   }
 
  private:
-  explicit Matmul(int rows)
+  explicit Matmul(const MatmulOperands<Unit>& operands)
       : shared_(SharedMemory<Shared, Config::kSharedBytes>()),
-        rows_(rows),
+        operands_(operands),
         warp_(Warp()),
         rank_(Block() % kCluster),
         first_unit_(rank_ % kSplits * kTileUnits / kSplits),
         end_unit_((rank_ % kSplits + 1) * kTileUnits / kSplits) {}
 
-  // Blocks that run together cover a band of rows and a few columns, so what they share comes from the L2 cache.
   template <typename Visit>
   void ForEachPatch(Visit&& visit) const {
-    constexpr int kBand = 2048 / kRows;
-    const int row_patches = CeilDiv(rows_, kRows);
-    const int stride = static_cast<int>(gridDim.x) / kCluster;
-    for (int patch = Block() / kCluster; patch < row_patches * kColumnPatches; patch += stride) {
-      const int first = patch / (kBand * kColumnPatches) * kBand;
-      const int height = min(kBand, row_patches - first);
-      const int index = patch % (kBand * kColumnPatches);
-      visit(Patch{(first + index % height) * kRows, (index / height * kPeers + rank_ % kPeers) * kTiles,
-                  patch + stride >= row_patches * kColumnPatches});
-    }
+    shared_.patches.ForEach(operands_.rows, Block() / kCluster, static_cast<int>(gridDim.x) / kCluster, rank_ % kPeers,
+                            visit);
   }
 
   template <typename Copy>
@@ -120,14 +119,19 @@ class Matmul {
     });
   }
 
-  void CopyWeights(const Unit* weights) {
-    ForEachStage(sizeof(shared_.weights[0]), [&](const Patch& patch, int unit, int stage) {
+  void CopyWeights() {
+    constexpr int kValueBytes = sizeof shared_.weights[0][0];
+    ForEachStage(kTiles * sizeof(Unit), [&](const Patch& patch, int unit, int stage) {
       if (Lane() != 0) return;
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
-        const i64 first = static_cast<i64>(min(patch.first_tile + tile, Config::kTiles - 1)) * kTileUnits;
-        CopyAsync<Config::kWeightReuse>(&shared_.weights[stage][tile], weights + first + unit, sizeof(Unit),
-                                        shared_.landed[stage]);
+        const i64 first = static_cast<i64>(patch.StoredTile<Config::kTiles>(tile)) * kTileUnits;
+        const Unit* from = operands_.weights + first + unit;
+        CopyAsync<Config::kWeightReuse>(&shared_.weights[stage][tile], from, kValueBytes, shared_.landed[stage]);
+        if constexpr (kScalesWeights) {
+          CopyAsync<Config::kWeightReuse>(shared_.weight_scales[stage][tile], from->scales, sizeof from->scales,
+                                          shared_.landed[stage]);
+        }
       }
     });
   }
@@ -135,12 +139,17 @@ class Matmul {
   void CopyActivations(const TensorMap& activations) {
     WaitForEarlierSteps();
     const int row = rank_ % kPeers * (kRows / kPeers);
-    ForEachStage(sizeof(shared_.activations[0]), [&](const Patch& patch, int unit, int stage) {
+    constexpr int kScaleBytes = kScalesInputs ? (kRows + 4) * sizeof(float) : 0;
+    ForEachStage(sizeof(shared_.activations[0]) + kScaleBytes, [&](const Patch& patch, int unit, int stage) {
       if (Lane() != 0) return;
 #pragma unroll
       for (int box = 0; box < kBoxes; ++box) {
-        activations.CopyBox<kPeers>(shared_.activations[stage][box][row], (unit * kBoxes + box) * 64,
+        activations.CopyBox<kPeers>(shared_.activations[stage][box][row], (unit * kBoxes + box) * kBoxDepth,
                                     patch.first_row + row, shared_.landed[stage]);
+      }
+      if constexpr (kScalesInputs) {
+        const float* from = InRow<Config::kScaleStride>(operands_.input_scales, unit) + patch.first_row / 4 * 4;
+        CopyAsync<Reuse::kSome>(shared_.input_scales[stage], from, kScaleBytes, shared_.landed[stage]);
       }
     });
   }
@@ -150,7 +159,11 @@ class Matmul {
 
   void Release(int stage) {
     const int member = static_cast<int>(threadIdx.x) % 128;
-    if constexpr (kPeers == 1) {
+    if constexpr (kScalesUnits) {
+      // Each warp speaks for itself, since it reads scales after the tensor cores are done.
+      __syncwarp();
+      if (Lane() < kPeers) kPeers == 1 ? shared_.drained[stage].Arrive() : shared_.drained[stage].ArriveAt(Lane());
+    } else if constexpr (kPeers == 1) {
       if (member == 0) shared_.drained[stage].Arrive();
     } else {
       if (member % 32 == 0 && member / 32 < kPeers) shared_.drained[stage].ArriveAt(member / 32);
@@ -161,18 +174,43 @@ class Matmul {
     return SharedOperand::Swizzled(shared_.activations[stage][step / 4]) + step % 4 * 32;
   }
 
-  // Each of these two issues a stage's products, and releases stage `previous` (if any) once that is done.
-  void MultiplyDense(Sums& sums, int stage, int previous) {
+  // Issues the products of a stage whose weights the tensor cores read themselves.
+  void Issue(Sums& sums, int stage, bool accumulate) {
     BeginWgmmas();
 #pragma unroll
     for (int step = 0; step < 4; ++step) {
 #pragma unroll
       for (int each = 0; each < kTilesEach; ++each) {
         const SharedOperand weights = SharedOperand::Swizzled(&shared_.weights[stage][TileOf(each) / 4 * 4]);
-        Wgmma::Multiply(sums[each], weights + step * 32, Activations(stage, step), true);
+        Wgmma::Multiply(sums[each], weights + step * 32, Activations(stage, step), accumulate || step > 0);
       }
     }
     CommitWgmmas();
+  }
+
+  // The other warpgroup keeps the tensor cores busy while this one scales.
+  void MultiplyScaled(Sums& sums, int stage, const Patch& patch) {
+    Sums products;
+    Issue(products, stage, false);
+    float2 weight = {1, 1};
+    if constexpr (kScalesWeights) weight = shared_.weight_scales[stage][TileOf(0)][FragmentRow()];
+    WaitForWgmmas<0>();
+    Pin(products[0]);
+#pragma unroll
+    for (int index = 0; index < kRows / 2; ++index) {
+      float scale = index / 2 % 2 == 0 ? weight.x : weight.y;
+      if constexpr (kScalesInputs) {
+        const int first = Config::kRouting == Routing::kNone ? 0 : patch.first_row % 4;
+        scale *= shared_.input_scales[stage][first + index / 4 * 8 + 2 * FragmentColumn() + index % 2];
+      }
+      sums[0][index] = fmaf(products[0][index], scale, sums[0][index]);
+    }
+    Release(stage);
+  }
+
+  // Each of these two issues a stage's products, and releases stage `previous` (if any) once that is done.
+  void MultiplyDense(Sums& sums, int stage, int previous) {
+    Issue(sums, stage, true);
     WaitForWgmmas<1>();
     if (previous >= 0) Release(previous);
   }
@@ -223,7 +261,9 @@ class Matmul {
 #pragma unroll 1
       for (int unit = first_unit_; unit < end_unit_; ++unit, previous = ring.slot, ring.Advance()) {
         shared_.landed[ring.slot].Wait(ring.parity);
-        if constexpr (Unit::kQuantized) {
+        if constexpr (kScalesUnits) {
+          MultiplyScaled(sums, ring.slot, patch);
+        } else if constexpr (Wgmma::kTakesRegisters) {
           MultiplyQuantized(sums, ring.slot, previous);
         } else {
           MultiplyDense(sums, ring.slot, previous);
@@ -233,7 +273,7 @@ class Matmul {
       WaitForWgmmas<0>();
 #pragma unroll
       for (auto& tile : sums) Pin(tile);
-      Release(previous);
+      if constexpr (!kScalesUnits) Release(previous);
       WaitForEarlierSteps();
       if constexpr (kSplits == 1) {
         Finish<kRows / 8>(args, patch, 0, 1, [&](int each, int eight) {
@@ -275,25 +315,32 @@ class Matmul {
   template <int kCount, int kEach = 0, typename Args, typename SumsOf>
   void Finish(const Args& args, const Patch& patch, int first_eight, int stride, SumsOf&& sums_of) const {
     const int own_row = patch.first_row + first_eight * 8 + 2 * FragmentColumn();
-    const int rows_left = min(rows_, patch.first_row + kRows) - own_row;
+    const int rows_left = min(patch.end_row, patch.first_row + kRows) - own_row;
     const int pair = (patch.first_tile + TileOf(kEach)) * 8 + FragmentRow();
+    const float2 scales =
+        PairScales<Config>(operands_, patch.StoredTile<Config::kTiles>(TileOf(kEach)) * 8 + FragmentRow());
     const auto offset_of = [&](int index) { return index / 2 * stride * 8 + index % 2; };
     InSegment<Epilogue>(pair, [&]<int kSegment>(Int<kSegment>) {
       InBatches<0, kCount, kEach * kCount>([&]<int kFirst, int kBatch>(Int<kFirst>, Int<kBatch>) {
         typename Epilogue::Fetched fetched[2 * kBatch];
+        float row_scales[2 * kBatch];
 #pragma unroll
         for (int index = 0; index < 2 * kBatch; ++index) {
-          fetched[index] =
-              FetchAll<Epilogue, kSegment>(args, own_row + min(offset_of(2 * kFirst + index), rows_left - 1), pair);
+          const int row = own_row + min(offset_of(2 * kFirst + index), rows_left - 1);
+          fetched[index] = FetchAll<Epilogue, kSegment>(args, row, pair);
+          row_scales[index] = Config::kInputScales == InputScales::kRow ? operands_.input_scales[row] : 1;
         }
 #pragma unroll
         for (int run = 0; run < kBatch; ++run) {
           const float4 sum = sums_of(kEach, first_eight + (kFirst + run) * stride);
-          const int offset = offset_of(2 * (kFirst + run));
-          Epilogue::template Finish<kSegment>(args, own_row + offset, pair, fetched[2 * run], {sum.x, sum.z}, {},
-                                              offset < rows_left);
-          Epilogue::template Finish<kSegment>(args, own_row + offset + 1, pair, fetched[2 * run + 1], {sum.y, sum.w},
-                                              {}, offset + 1 < rows_left);
+          const auto finish = [&](int index, float first, float second) {
+            const int offset = offset_of(2 * kFirst + index);
+            const float2 scaled = {first * scales.x * row_scales[index], second * scales.y * row_scales[index]};
+            Epilogue::template Finish<kSegment>(args, own_row + offset, pair, fetched[index], scaled, {},
+                                                offset < rows_left);
+          };
+          finish(2 * run, sum.x, sum.z);
+          finish(2 * run + 1, sum.y, sum.w);
         }
       });
     });
@@ -304,14 +351,16 @@ class Matmul {
   template <int kFirst, int kCount, int kDoneBefore, typename Visit>
   static void InBatches(Visit&& visit) {
     constexpr int kUsable = Config::kThreads != 384 ? 64 : Epilogue::kSegments > 1 ? 184 : 216;  // More would spill.
-    constexpr int kSpare = kUsable - kTilesEach * kRows / 2 + 4 * (kDoneBefore + kFirst);
-    constexpr int kBatch = Min(kCount - kFirst, Max(2, kSpare / Max(2, 2 * Epilogue::kRowRegisters)));
+    constexpr int kForScales = Config::kInputScales == InputScales::kNone ? 0 : 24;
+    constexpr int kSpare = kUsable - kForScales - kTilesEach * kRows / 2 + 4 * (kDoneBefore + kFirst);
+    constexpr int kEachRow = Epilogue::kRowRegisters + (Config::kInputScales == InputScales::kRow ? 1 : 0);
+    constexpr int kBatch = Min(kCount - kFirst, Max(2, kSpare / Max(2, 2 * kEachRow)));
     visit(Int<kFirst>{}, Int<kBatch>{});
     if constexpr (kFirst + kBatch < kCount) InBatches<kFirst + kBatch, kCount, kDoneBefore>(visit);
   }
 
   Shared& shared_;
-  const int rows_;
+  const MatmulOperands<Unit> operands_;
   const int warp_;
   const int rank_;
   const int first_unit_;

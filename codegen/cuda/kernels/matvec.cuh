@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/cuda/kernels/matmul_operands.cuh"
 #include "codegen/cuda/kernels/matvec_operand.cuh"
 
 namespace vlmc {
@@ -9,6 +10,7 @@ namespace vlmc {
 // A block owns a run of tiles, and each of its teams of warps an equal, contiguous share of their units. One more warp
 // streams those through a ring, which fills while the previous step still runs. Every block computes the whole
 // prologue. Sums are taken in a fixed order that depends on the configuration, and not on the other rows.
+// With experts, each row is such a matmul of its own, on kBlocks blocks.
 template <typename Config>
 class Matvec {
   using Unit = typename Config::Unit;
@@ -25,7 +27,8 @@ class Matvec {
   static constexpr int kSpansEach = CeilDiv(kSpans, kWarps);
   // Rows whose loads are in flight together, as far as registers allow.
   static constexpr int kRowsAtOnce = kRows * kSpansEach <= 4 ? kRows : 1;
-  static_assert(Prologue::kNorm != Norm::kLayer);
+  static constexpr bool kRouted = Config::kRouting != Routing::kNone;
+  static_assert(Prologue::kNorm != Norm::kLayer && (!kRouted || kRows == 1));
   static_assert(kRows == 1 || kRows == 2 || kRows == 4);
   static_assert(kWarps % kTeams == 0 && Config::kStagesInFlight <= kStages);
 
@@ -35,6 +38,7 @@ class Matvec {
     // Team t's sums for the block's tile i are at i + t, which no other team shares since both only grow.
     float2 partial[kMostTiles + kTeams][kMembers][kRows][8];
     float squares[kRows][kWarps];
+    [[no_unique_address]] Optional<Config::kInputScales == InputScales::kRow, float[kRows][kWarps]> largest;
     // Shared by all warps: an SM with more than about 32 barriers in use copies at a third of the speed.
     Barrier landed[kStages];
     Barrier drained[kStages];
@@ -42,38 +46,45 @@ class Matvec {
 
  public:
   template <typename Args>
-  static void Run(const Args& args, const Unit* weights, const int* row_count) {
-    LetNextStepStart();
-    Matvec block(kRows == 1 ? 1 : *row_count);
-    if (block.tiles_ == 0) return WaitForEarlierSteps();
+  static void Run(const Args& args, const MatmulOperands<Unit>& operands) {
+    AdmitNextStep<Config, false>();
+    Matvec block(kRows == 1 ? 1 : operands.rows);
+    if (block.tiles_ == 0 || (kRouted && FirstRow() >= operands.rows)) return WaitForEarlierSteps();
     block.Prepare();
+    AdmitNextStep<Config, true>();
+    const int expert_tile = kRouted ? operands.ExpertOf(FirstRow()) * Config::kTiles : 0;
     if (block.warp_ == kWarps) {
-      if (Lane() == 0) block.Stream(weights + static_cast<i64>(block.first_tile_) * kTileUnits);
+      if (Lane() == 0) block.Stream(operands.weights + static_cast<i64>(expert_tile + block.first_tile_) * kTileUnits);
       return;
     }
 
+    const auto scales_of = [&](const Output& output) {
+      return PairScales<Config>(operands, 8 * expert_tile + max(output.pair, 0));
+    };
     const Output output = block.OutputOf(static_cast<int>(threadIdx.x));
     typename Epilogue::Fetched fetched;
     InSegment<Epilogue>(output.pair, [&]<int kSegment>(Int<kSegment>) {
-      Epilogue::template FetchEarly<kSegment>(args, output.row, output.pair, fetched);
+      Epilogue::template FetchEarly<kSegment>(args, FirstRow() + output.row, output.pair, fetched);
     });
     block.RunPrologue(args);
+    const float2 scales = scales_of(output);
     InSegment<Epilogue>(output.pair, [&]<int kSegment>(Int<kSegment>) {
-      Epilogue::template Fetch<kSegment>(args, output.row, output.pair, fetched);
+      Epilogue::template Fetch<kSegment>(args, FirstRow() + output.row, output.pair, fetched);
     });
     Sync();
     block.Multiply();
     Sync();
 
     InSegment<Epilogue>(output.pair, [&]<int kSegment>(Int<kSegment>) {
-      Epilogue::template Finish<kSegment>(args, output.row, output.pair, fetched, block.SumOf(output), {}, true);
+      Epilogue::template Finish<kSegment>(args, FirstRow() + output.row, output.pair, fetched,
+                                          block.SumOf(output, scales), {}, true);
     });
     for (int item = 32 * kWarps; item < kMostTiles * kRows * 8; item += 32 * kWarps) {
       const Output next = block.OutputOf(item + static_cast<int>(threadIdx.x));
+      const int row = FirstRow() + next.row;
       InSegment<Epilogue>(next.pair, [&]<int kSegment>(Int<kSegment>) {
-        Epilogue::template Finish<kSegment>(args, next.row, next.pair,
-                                            FetchAll<Epilogue, kSegment>(args, next.row, next.pair), block.SumOf(next),
-                                            {}, true);
+        Epilogue::template Finish<kSegment>(args, row, next.pair, FetchAll<Epilogue, kSegment>(args, row, next.pair),
+                                            block.SumOf(next, scales_of(next)), {}, true);
       });
     }
   }
@@ -89,10 +100,12 @@ class Matvec {
       : shared_(SharedMemory<Shared, Config::kSharedBytes>()),
         rows_(rows),
         warp_(Warp()),
-        first_tile_(Block() * Config::kTiles / Config::kBlocks),
-        tiles_((Block() + 1) * Config::kTiles / Config::kBlocks - first_tile_),
+        first_tile_(Rank() * Config::kTiles / Config::kBlocks),
+        tiles_((Rank() + 1) * Config::kTiles / Config::kBlocks - first_tile_),
         stages_(CeilDiv(tiles_ * kTileUnits, kTeams * kMembers)) {}
 
+  static int FirstRow() { return kRouted ? Block() / Config::kBlocks : 0; }
+  static int Rank() { return kRouted ? Block() % Config::kBlocks : Block(); }
   static void Sync() { SyncThreadsOf<32 * kWarps>(1); }
 
   // The team's first unit in the block.
@@ -149,8 +162,8 @@ class Matvec {
         const int span = each * kWarps + warp_;
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-          visit(first_row + row, span, side, span * 64 + FragmentRow() * 8 + side * 4 + FragmentColumn(),
-                fetched[row][each][side]);
+          const int pair = Unit::kInQuads ? 2 * Lane() + side : FragmentRow() * 8 + side * 4 + FragmentColumn();
+          visit(first_row + row, span, side, span * 64 + pair, fetched[row][each][side]);
         }
       }
     }
@@ -164,11 +177,11 @@ class Matvec {
       // Rows and pairs past the end load the last one instead, which keeps the loads free of branches.
       typename Prologue::Fetched fetched[kRowsAtOnce][kSpansEach][2];
       ForEachInput(first_row, fetched, [&](int row, int, int, int pair, auto& loaded) {
-        Prologue::template FetchEarly<0>(args, min(row, rows_ - 1), min(pair, kPairs - 1), loaded);
+        Prologue::template FetchEarly<0>(args, FirstRow() + min(row, rows_ - 1), min(pair, kPairs - 1), loaded);
       });
       WaitForEarlierSteps();
       ForEachInput(first_row, fetched, [&](int row, int, int, int pair, auto& loaded) {
-        Prologue::template Fetch<0>(args, min(row, rows_ - 1), min(pair, kPairs - 1), loaded);
+        Prologue::template Fetch<0>(args, FirstRow() + min(row, rows_ - 1), min(pair, kPairs - 1), loaded);
       });
 
       float squares[kRowsAtOnce] = {};
@@ -188,13 +201,43 @@ class Matvec {
         }
       }
 
+      const auto input_of = [&](int row, int pair, const auto& loaded) {
+        const float2 both =
+            Prologue::template Finish<0>(args, FirstRow() + first_row + row, pair, loaded, {}, {0, squares[row]}, true);
+        return float2{2 * pair < Config::kDepth ? both.x : 0, 2 * pair + 1 < Config::kDepth ? both.y : 0};
+      };
+      float largest[kRowsAtOnce] = {};
+      if constexpr (Config::kInputScales == InputScales::kRow) {
+        ForEachInput(0, fetched, [&](int row, int, int, int pair, auto& loaded) {
+          largest[row] = fmaxf(largest[row], LargestOf(input_of(row, pair, loaded)));
+        });
+#pragma unroll
+        for (int row = 0; row < kRowsAtOnce; ++row)
+          shared_.largest[first_row + row][warp_] = MaxOfLanes<32>(largest[row]);
+        Sync();
+#pragma unroll
+        for (int row = 0; row < kRowsAtOnce; ++row) {
+          largest[row] = MaxOfLanes<kWarps>(shared_.largest[first_row + row][Lane() % kWarps]);
+        }
+      }
+
       float2 values[2];
       ForEachInput(0, fetched, [&](int row, int span, int side, int pair, auto& loaded) {
-        values[side] = Prologue::template Finish<0>(args, first_row + row, pair, loaded, {}, {0, squares[row]}, true);
-        if (2 * pair >= Config::kDepth) values[side].x = 0;
-        if (2 * pair + 1 >= Config::kDepth) values[side].y = 0;
-        if (side == 1 && span < kSpans) shared_.spans[span][first_row + row].Stage(values[0], values[1]);
+        values[side] = input_of(row, pair, loaded);
+        if (side == 0 || span >= kSpans) return;
+        if constexpr (Config::kInputScales != InputScales::kNone) RoundToFp8(values, largest[row]);
+        shared_.spans[span][first_row + row].Stage(values[0], values[1]);
       });
+    }
+  }
+
+  static void RoundToFp8(float2 (&values)[2], float row_largest) {
+    const float scale = Fp8ScaleOf(
+        Config::kInputScales == InputScales::kRow ? row_largest : __uint_as_float(LargestBits(values[0], values[1])));
+#pragma unroll
+    for (float2& pair : values) {
+      const float2 rounded = op::cast<fp8>(op::quantize(pair, {scale, scale}));
+      pair = {rounded.x * scale, rounded.y * scale};
     }
   }
 
@@ -228,7 +271,7 @@ class Matvec {
     if (first < end) flush();
   }
 
-  float2 SumOf(const Output& output) const {
+  float2 SumOf(const Output& output, float2 scales) const {
     float2 sum = {};
 #pragma unroll
     for (int team = 0; team < kTeams; ++team) {
@@ -242,7 +285,7 @@ class Matvec {
         sum = {sum.x + share.x, sum.y + share.y};
       }
     }
-    return sum;
+    return {sum.x * scales.x, sum.y * scales.y};
   }
 
   Shared& shared_;

@@ -25,6 +25,22 @@ void LoadMatrices(u32 (&to)[4], const void* row) {
   }
 }
 
+// The same for two matrices, whose rows the first 16 lanes give.
+template <bool kTransposed = false>
+void LoadMatrices(u32 (&to)[2], const void* row) {
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "r"(SharedAddress(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(to[0]), "=r"(to[1])
+                 : "r"(SharedAddress(row))
+                 : "memory");
+  }
+}
+
 // sums[0..3] += (16 x 16) x (16 x 8).
 template <Half T>
 void Mma(float* sums, const u32 (&a)[4], u32 b0, u32 b1) {
@@ -56,7 +72,7 @@ inline void MmaBytes(int (&sums)[4], uint2 a0, uint2 a1, u32 b0, u32 b1) {
 }
 
 // An operand of `wgmma` in shared memory. The instruction itself names each accumulator, so codegen writes it out for
-// each width, as `Multiply(sums, a, b, accumulate)` for a (64 x 16) x (16 x width) product.
+// each width, as `Multiply(sums, a, b, accumulate)` for a product of 64 by `width` outputs, 32 bytes deep.
 struct SharedOperand {
   u64 descriptor;
 

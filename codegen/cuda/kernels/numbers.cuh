@@ -16,6 +16,10 @@ struct f16 {
   u16 bits;
 };
 
+struct fp8 {
+  u8 bits;
+};
+
 template <typename A, typename B>
 constexpr bool kSame = false;
 template <typename A>
@@ -28,6 +32,23 @@ template <int kValue>
 struct Int {
   static constexpr int value = kValue;
 };
+
+template <bool kFirst, typename A, typename B>
+struct Choice {
+  using Type = A;
+};
+template <typename A, typename B>
+struct Choice<false, A, B> {
+  using Type = B;
+};
+template <bool kFirst, typename A, typename B>
+using Either = typename Choice<kFirst, A, B>::Type;
+
+// A member that only some configurations have. With `[[no_unique_address]]` it takes no room in the others.
+template <typename T>
+struct Absent {};
+template <bool kPresent, typename T>
+using Optional = Either<kPresent, T, Absent<T>>;
 
 constexpr int CeilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int Min(int a, int b) { return a < b ? a : b; }
@@ -87,10 +108,39 @@ struct Adjacent<T> {
   float2 Floats() const { return {ToFloat(T{static_cast<u16>(bits)}), ToFloat(T{static_cast<u16>(bits >> 16)})}; }
 };
 
+// Values round to nearest even, and stop at 448.
+template <>
+struct Adjacent<fp8> {
+  u16 bits;
+  static Adjacent From(float2 values) {
+    u16 bits;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(bits) : "f"(values.y), "f"(values.x));
+    return {bits};
+  }
+  Adjacent<f16> Halves() const {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(bits));
+    return {halves};
+  }
+  float2 Floats() const { return Halves().Floats(); }
+};
+
+// Four FP8 values as two words of f16, exactly.
+inline uint2 WidenFp8(u32 four) {
+  Adjacent<fp8> low;
+  Adjacent<fp8> high;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low.bits), "=h"(high.bits) : "r"(four));
+  return {low.Halves().bits, high.Halves().bits};
+}
+
+inline float ToFloat(fp8 value) { return Adjacent<fp8>{value.bits}.Floats().x; }
+
 template <typename T>
 T FromFloat(float value) {
   if constexpr (Half<T>) {
     return T{static_cast<u16>(Pack<T>(value, 0))};
+  } else if constexpr (kSame<T, fp8>) {
+    return T{static_cast<u8>(Adjacent<T>::From({value, 0}).bits)};
   } else {
     return value;
   }

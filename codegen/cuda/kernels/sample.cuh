@@ -39,11 +39,12 @@ class Sampler {
   };
 
  public:
-  static void Run(const float* logits, const ports::SamplingRow* settings, const ports::Adjustment* adjustments,
-                  const u32* masks, ports::Sample* samples, const int* row_count) {
+  template <typename Args>
+  static void Run(const Args&, const float* logits, const ports::SamplingRow* settings,
+                  const ports::Adjustment* adjustments, const u32* masks, ports::Sample* samples, int rows) {
     LetNextStepStart();
     const int row = Block() / kBlocks;
-    if (row >= *row_count) return;
+    if (row >= rows) return;
     Sampler sampler(settings[row]);
     SyncCluster<kBlocks>();  // All blocks have started, so they can be written to.
     WaitForEarlierSteps();

@@ -29,6 +29,36 @@ float MaxOfLanes(float value) {
   return value;
 }
 
+// One warp sets `sums[i]` to the total of `count_of(0)` to `count_of(i - 1)`.
+template <int kSums, typename CountOf>
+void PrefixSums(int (&sums)[kSums], CountOf&& count_of) {
+  int before = 0;
+#pragma unroll
+  for (int first = 0; first < kSums; first += 32) {
+    const int index = first + Lane();
+    const int own = index < kSums - 1 ? count_of(index) : 0;
+    int sum = own;
+#pragma unroll
+    for (int distance = 1; distance < Min(kSums, 32); distance *= 2) {
+      const int lower = __shfl_up_sync(kAllLanes, sum, distance);
+      if (Lane() >= distance) sum += lower;
+    }
+    if (index < kSums) sums[index] = before + sum - own;
+    before += __shfl_sync(kAllLanes, sum, 31);
+  }
+}
+
+// The last of `count` indices whose `start_of`, which never falls, is at most `place`; or else 0.
+template <typename StartOf>
+int LastStartingBy(int place, int count, StartOf&& start_of) {
+  int index = 0;
+  for (int end = count; end - index > 1;) {
+    const int middle = (index + end) / 2;
+    (start_of(middle) <= place ? index : end) = middle;
+  }
+  return index;
+}
+
 // Programmatic dependent launch. Until it has waited, a kernel reads only weights, the job's inputs and what earlier
 // jobs wrote, and writes no global memory. Every kernel waits, so the wait also covers all the steps before the last.
 inline void LetNextStepStart() { asm volatile("griddepcontrol.launch_dependents;"); }

@@ -6,14 +6,16 @@
 //
 // A tile is 16 output columns: rows g and g + 8 of tile i are the two columns of the epilogue's pair 8i + g. A unit is
 // a tile's slice of kDepth inputs, padded with zeros. Units are stored tile by tile, so a tile is one contiguous run.
+// Experts follow one another. `kInQuads` says that a lane meets inputs 4t to 4t + 3 of each 16, and not 2t, 2t + 1,
+// 2t + 8 and 2t + 9.
 namespace vlmc {
 
 // Rows of 128 bytes, with chunk c of 16 bytes at place c ^ (row % 8), as `wgmma` and `ldmatrix` like them.
 template <Half T>
 struct alignas(16) DenseUnit {
-  static constexpr bool kQuantized = false;
+  static constexpr bool kHasScales = false;
+  static constexpr bool kInQuads = false;
   static constexpr int kDepth = 64;
-  static constexpr int kGroups = 1;
 
   T values[16][64];
 
@@ -32,7 +34,8 @@ struct alignas(16) DenseUnit {
 // word for each row.
 template <int kValueBits, int kGroupSize, typename Scale>
 struct alignas(16) QuantizedUnit {
-  static constexpr bool kQuantized = true;
+  static constexpr bool kHasScales = true;
+  static constexpr bool kInQuads = false;
   static constexpr int kBits = kValueBits;
   static constexpr int kDepth = 128;
   static constexpr int kGroups = kDepth / kGroupSize;
@@ -85,6 +88,65 @@ struct alignas(16) QuantizedUnit {
                  row_scale;
         };
         to[part] = Pack<T>(value(part / 2), value(part / 2 + 2));
+      }
+    }
+  }
+};
+
+// Rows of 128 bytes, swizzled like those of DenseUnit.
+struct alignas(16) Fp8Values {
+  fp8 values[16][128];
+};
+
+// FP8 tensor cores read the values as they are. Against 16-bit inputs they are widened in registers instead, and each
+// 16 are stored in the order that lanes need. Scales that hold for whole rows are kept apart from the units.
+template <bool kScaled, bool kForFp8Inputs>
+struct Fp8Unit : Fp8Values {
+  static constexpr bool kHasScales = kScaled;
+  static constexpr bool kInQuads = kForFp8Inputs;
+  static constexpr int kDepth = 128;
+
+  [[no_unique_address]] Optional<kScaled, float2[8]> scales;
+
+  struct Words {
+    u32 words[4][4];
+
+    void Load(const Fp8Values& unit) {
+#pragma unroll
+      for (int part = 0; part < 4; ++part) {
+        LoadMatrices(words[part], &unit.values[Lane() % 16][((2 * part + Lane() / 16) ^ (Lane() % 8)) * 16]);
+      }
+    }
+
+    // The operand of an f16 MMA, not scaled.
+    void Widen(int step, u32 (&to)[4]) const {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint2 row = WidenFp8(words[step / 2][step % 2 * 2 + half]);
+        to[half] = row.x;
+        to[half + 2] = row.y;
+      }
+    }
+  };
+
+  float2 Scales() const {
+    if constexpr (kScaled) {
+      return scales[FragmentRow()];
+    } else {
+      return {1, 1};
+    }
+  }
+
+  template <Half T>
+  void Dequantize(const Words& lane, int step, u32 (&to)[4]) const {
+    lane.Widen(step, to);
+    if constexpr (kScaled || !kSame<T, f16>) {
+      const float2 both = Scales();
+#pragma unroll
+      for (int part = 0; part < 4; ++part) {
+        const float2 two = Adjacent<f16>{to[part]}.Floats();
+        const float scale = part % 2 == 0 ? both.x : both.y;
+        to[part] = Pack<T>(two.x * scale, two.y * scale);
       }
     }
   }
