@@ -15,6 +15,7 @@ constexpr int64_t kLargerHalfBytes = 114 << 10;
 constexpr int64_t kSmallerHalfBytes = 112 << 10;
 constexpr int64_t kOverAThirdBytes = 77 << 10;
 constexpr int64_t kBarrierBytes = 8;
+constexpr int64_t kAbsentBytes = 32;  // For the members of shared memory that a configuration leaves out, and padding.
 
 // The experts that `rows` choices are expected to name, were they even.
 int64_t MatricesInUse(int64_t rows, const WeightShape& weights) {
@@ -37,7 +38,7 @@ std::optional<MatmulTiling> Complete(MatmulTiling tiling, int64_t rows, const We
     return std::nullopt;
   }
   const bool light = accumulators <= (weights.routed && weights.unpacks() ? 32 : 64);
-  const int64_t table_bytes = weights.routed ? RoundUp(2 * (weights.experts + 1) * 4, 16) : 0;
+  const int64_t table_bytes = kAbsentBytes + (weights.routed ? 2 * (weights.experts + 1) * 4 : 0);
   const int64_t stage_bytes = tiling.rows * weights.unit_depth * weights.InputBytes() +
                               tiling.PatchTiles() * weights.unit_bytes +
                               (weights.scales_units ? (tiling.rows + 4) * 4 : 0) + 2 * kBarrierBytes;
@@ -123,8 +124,8 @@ MatvecTiling TileMatvec(int64_t rows, const WeightShape& weights, bool knows_exp
 
   const int64_t span_bytes = 256 + (weights.bits == 16 ? 0 : RoundUp(8 * weights.unit_groups, 16));
   const int64_t partial_bytes = (tiles + tiling.teams) * kWarps / tiling.teams * 64;
-  const int64_t fixed_bytes =
-      tiling.rows * (CeilDiv(weights.depth, 128) * span_bytes + partial_bytes + kWarps * (weights.fp8 ? 8 : 4));
+  const int64_t fixed_bytes = kAbsentBytes + tiling.rows * (CeilDiv(weights.depth, 128) * span_bytes + partial_bytes +
+                                                            kWarps * (weights.fp8 ? 8 : 4));
   const int64_t stage_bytes = kWarps * weights.unit_bytes + 2 * kBarrierBytes;
   // A block goes to the first SM with room, so overlapping steps end up two blocks to an SM on half of the SMs. A wide
   // layer takes more than half an SM, which spreads it and the steps after it out again: 8% of a 7B int4 step.
@@ -200,7 +201,7 @@ AttentionTiling TileFlashAttention(const AttentionShape& shape, int64_t longest)
   const auto bytes_with = [&](int64_t stages) {
     const int64_t narrow_stages = widens ? (stages + 1) / 2 + 1 : 0;
     return warpgroups * 64 * RoundUp(size, 16) * 2 + stages * (size * 64 * 2 * 2 + 2 * kBarrierBytes) +
-           RoundUp(narrow_stages * (size * 64 * 2 + kBarrierBytes), 16);
+           narrow_stages * (size * 64 * 2 + kBarrierBytes) + kAbsentBytes;
   };
   int64_t stages = short_spans ? 2 : warpgroups == 1 ? 3 : 5;
   while (bytes_with(stages) > kMaxSharedBytes && stages > 2) --stages;

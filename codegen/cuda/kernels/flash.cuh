@@ -41,10 +41,10 @@ class Flash {
     T ring[kStages][2][kKeys * kHeadSize];
     // Not in registers: ptxas 13.0 can reuse the register operands of a `wgmma` that a loop needs again.
     T queries[kWarpgroups][8][2 * kSteps][8][8];
-    [[no_unique_address]] Optional<Cache::kFp8, uint4[kNarrowStages][2][kKeys * kHeadSize / 16]> narrow;
+    Optional<Cache::kFp8, uint4[kNarrowStages][2][kKeys * kHeadSize / 16]> narrow;
     Barrier landed[kStages];
     Barrier drained[kStages];
-    [[no_unique_address]] Optional<Cache::kFp8, Barrier[kNarrowStages]> narrow_landed;
+    Optional<Cache::kFp8, Barrier[kNarrowStages]> narrow_landed;
   };
 
   // A head of 16n + 8 columns ends with a step that starts 8 columns early, where the queries are given zeros.

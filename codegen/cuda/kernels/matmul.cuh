@@ -50,15 +50,15 @@ class Matmul {
       struct {
         u16 activations[kStages][kBoxes][kRows][64];
         Either<kFp8, Fp8Values, Unit> weights[kStages][kTiles];
-        [[no_unique_address]] Optional<kScalesWeights, float2[kStages][kTiles][8]> weight_scales;
+        Optional<kScalesWeights, float2[kStages][kTiles][8]> weight_scales;
         // From a multiple of four rows on, as a copy needs.
-        [[no_unique_address]] Optional<kScalesInputs, float[kStages][kRows + 4]> input_scales;
+        Optional<kScalesInputs, float[kStages][kRows + 4]> input_scales;
       };
       float4 partial[kSplits > 1 ? kTilesEach : 1][kSplits > 1 ? kRows / 8 : 1][kMathWarps * 32];
     };
     Barrier landed[kStages];
     Barrier drained[kStages];
-    [[no_unique_address]] Layout patches;
+    Layout patches;
   };
 
  public:

@@ -38,7 +38,7 @@ class Matvec {
     // Team t's sums for the block's tile i are at i + t, which no other team shares since both only grow.
     float2 partial[kMostTiles + kTeams][kMembers][kRows][8];
     float squares[kRows][kWarps];
-    [[no_unique_address]] Optional<Config::kInputScales == InputScales::kRow, float[kRows][kWarps]> largest;
+    Optional<Config::kInputScales == InputScales::kRow, float[kRows][kWarps]> largest;
     // Shared by all warps: an SM with more than about 32 barriers in use copies at a third of the speed.
     Barrier landed[kStages];
     Barrier drained[kStages];

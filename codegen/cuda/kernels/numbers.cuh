@@ -44,11 +44,11 @@ struct Choice<false, A, B> {
 template <bool kFirst, typename A, typename B>
 using Either = typename Choice<kFirst, A, B>::Type;
 
-// A member that only some configurations have. With `[[no_unique_address]]` it takes no room in the others.
-template <typename T>
+// A member that only some configurations have, and that takes a byte in the others. `[[no_unique_address]]` would save
+// that, but with it NVRTC 13.0 can give a type one size in `sizeof` and another in arrays.
 struct Absent {};
 template <bool kPresent, typename T>
-using Optional = Either<kPresent, T, Absent<T>>;
+using Optional = Either<kPresent, T, Absent>;
 
 constexpr int CeilDiv(int value, int divisor) { return (value + divisor - 1) / divisor; }
 constexpr int Min(int a, int b) { return a < b ? a : b; }

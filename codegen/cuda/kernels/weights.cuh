@@ -98,15 +98,17 @@ struct alignas(16) Fp8Values {
   fp8 values[16][128];
 };
 
+struct ScaledFp8Values : Fp8Values {
+  float2 scales[8];
+};
+
 // FP8 tensor cores read the values as they are. Against 16-bit inputs they are widened in registers instead, and each
 // 16 are stored in the order that lanes need. Scales that hold for whole rows are kept apart from the units.
 template <bool kScaled, bool kForFp8Inputs>
-struct Fp8Unit : Fp8Values {
+struct Fp8Unit : Either<kScaled, ScaledFp8Values, Fp8Values> {
   static constexpr bool kHasScales = kScaled;
   static constexpr bool kInQuads = kForFp8Inputs;
   static constexpr int kDepth = 128;
-
-  [[no_unique_address]] Optional<kScaled, float2[8]> scales;
 
   struct Words {
     u32 words[4][4];
@@ -131,7 +133,7 @@ struct Fp8Unit : Fp8Values {
 
   float2 Scales() const {
     if constexpr (kScaled) {
-      return scales[FragmentRow()];
+      return this->scales[FragmentRow()];
     } else {
       return {1, 1};
     }
