@@ -21,10 +21,31 @@ CONFIG = {
     "torch_dtype": "bfloat16",
     "quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"},
 }
+# One of Mixtral's, with blocks of FP8 and an FP8 cache.
+FP8_EXPERTS = CONFIG | {
+    "architectures": ["MixtralForCausalLM"],
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "num_local_experts": 8,
+    "num_experts_per_tok": 2,
+    "vocab_size": 32000,
+    "max_position_embeddings": 32768,
+    "sliding_window": None,
+    "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
+}
+MODELS = [
+    (CONFIG, ["--max-num-batched-tokens", "768"]),
+    (FP8_EXPERTS, ["--max-num-batched-tokens", "256", "--kv-cache-dtype", "fp8"]),
+]
 INSTRUCTIONS = {
     "matvec": ["UBLKCP", r"(IMMA|HMMA)"],
-    "matmul": ["UBLKCP", "UTMALDG", "HGMMA"],
+    "matmul": ["UBLKCP", "UTMALDG", "[HQ]GMMA"],
+    "round_rows": [r"F2FP\.SATFINITE\.E4M3"],
+    "route": ["REDUX", "ATOMS"],
     "attention_decode": ["UBLKCP", "LDSM", "HMMA"],
+    "attention_long": [r"MUFU\.EX2"],
     "attention_prefill": ["UBLKCP", "HGMMA"],
     "rowwise": ["STG"],
     "sample": ["UCGABAR"],
@@ -36,13 +57,14 @@ DIGEST_SIZE = 64  # A cache entry starts with its SHA-256.
 def kernels(bin_dir, tmp_path_factory):
     """Each kernel's template, disassembly and resource report."""
     folder = tmp_path_factory.mktemp("kernels")
-    (folder / "config.json").write_text(json.dumps(CONFIG))
-    flags = ["--target", "sm_90", "--load-format", "dummy", "--max-num-seqs", "1", "--max-num-batched-tokens", "768"]
-    subprocess.run(
-        [bin_dir / "vlmc", "compile", folder, "-o", folder / "model.plan", *flags],
-        env=os.environ | {"VLMC_CACHE_DIR": str(folder / "cache")},
-        check=True,
-    )
+    for config, flags in MODELS:
+        (folder / "config.json").write_text(json.dumps(config))
+        shared = ["--target", "sm_90", "--load-format", "dummy", "--max-num-seqs", "1"]
+        subprocess.run(
+            [bin_dir / "vlmc", "compile", folder, "-o", folder / "model.plan", *shared, *flags],
+            env=os.environ | {"VLMC_CACHE_DIR": str(folder / "cache")},
+            check=True,
+        )
     found = []
     for entry in (folder / "cache").iterdir():
         (folder / "kernel.cubin").write_bytes(entry.read_bytes()[DIGEST_SIZE:])
@@ -61,6 +83,10 @@ def test_a_template_uses_its_instructions(kernels, template):
             assert re.search(rf"\b{instruction}", text), instruction
 
 
+def test_fp8_inputs_use_fp8_tensor_cores(kernels):
+    assert any(re.search(r"QGMMA\S*E4M3", text) for name, text in kernels if name == "matmul")
+
+
 def test_no_kernel_spills_more_than_a_few_registers(kernels):
     for name, text in kernels:
         assert int(re.search(r"STACK:(\d+)", text)[1]) <= 32, name
@@ -73,8 +99,8 @@ def test_two_decode_kernels_fit_in_the_registers_of_an_sm(kernels):
 
 def test_wgmmas_are_not_serialised(kernels):
     for name, text in kernels:
-        if "HGMMA" in text:
-            assert text.count("HGMMA") >= 2 * text.count("WARPGROUP.ARRIVE"), name
+        if "GMMA" in text:
+            assert len(re.findall(r"\b[HQ]GMMA", text)) >= 2 * text.count("WARPGROUP.ARRIVE"), name
 
 
 def test_no_load_can_move_ahead_of_the_wait_for_earlier_steps(kernels):
