@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "runtime/cpu/attention_page.cc"
@@ -81,6 +82,27 @@ HWY_NOINLINE void AddProduct(const Product<T>& product, int64_t row = 0) {
   }
 }
 
+// FP8 is dear to widen, so where many rows meet it that is done once.
+template <typename T>
+void Multiply(const Product<T>& product) {
+  if (sizeof(T) > 1 || product.rows <= kMostRows * 2) return AddProduct(product);
+  thread_local std::vector<float> storage;
+  storage.resize(std::max<size_t>(storage.size(), product.depth * product.columns));
+  float* const wide = storage.data();
+  ForVectors(product.depth * product.columns, [&](int64_t index, int64_t count) {
+    StoreFloats(LoadFloats(product.right + index, count), wide + index, count);
+    if (index % kCacheLineBytes == 0) hwy::Prefetch(product.next_right + index);
+  });
+  AddProduct<float>({.left = product.left,
+                     .left_stride = product.left_stride,
+                     .right = wide,
+                     .next_right = wide,
+                     .result = product.result,
+                     .rows = product.rows,
+                     .depth = product.depth,
+                     .columns = product.columns});
+}
+
 // Hides the keys that are not the query's own, and returns its largest score so far.
 HWY_INLINE float MaskScores(const QueryState& state, int64_t first_token, int64_t tokens, float* scores) {
   const int64_t begin = std::clamp<int64_t>(state.begin - first_token, 0, tokens);
@@ -134,28 +156,28 @@ void AttendToPage(const CacheLayout& layout, const PageHead& page, const QueryTi
   const int64_t size = layout.head_size;
   std::fill_n(tile.scores, rows * tokens, 0.0F);
   WithFloatOrFp8Type(layout.type, [&]<typename T>(T) {
-    AddProduct<T>({.left = tile.queries,
-                   .left_stride = size,
-                   .right = reinterpret_cast<const T*>(page.keys),
-                   .next_right = reinterpret_cast<const T*>(page.values),
-                   .result = tile.scores,
-                   .rows = rows,
-                   .depth = size,
-                   .columns = tokens});
+    Multiply<T>({.left = tile.queries,
+                 .left_stride = size,
+                 .right = reinterpret_cast<const T*>(page.keys),
+                 .next_right = reinterpret_cast<const T*>(page.values),
+                 .result = tile.scores,
+                 .rows = rows,
+                 .depth = size,
+                 .columns = tokens});
   });
   WeighScores(layout, page.first_token, tile);
   // A weight of zero would not hide a stale NaN, so values outside the tile's keys are not read.
   const int64_t begin = std::max<int64_t>(tile.states.front().begin - page.first_token, 0);
   const int64_t end = std::min(tile.states.back().end - page.first_token, tokens);
   WithFloatOrFp8Type(layout.type, [&]<typename T>(T) {
-    AddProduct<T>({.left = tile.scores + begin,
-                   .left_stride = tokens,
-                   .right = reinterpret_cast<const T*>(page.values) + begin * size,
-                   .next_right = reinterpret_cast<const T*>(page.next_keys),
-                   .result = tile.sums,
-                   .rows = rows,
-                   .depth = end - begin,
-                   .columns = size});
+    Multiply<T>({.left = tile.scores + begin,
+                 .left_stride = tokens,
+                 .right = reinterpret_cast<const T*>(page.values) + begin * size,
+                 .next_right = reinterpret_cast<const T*>(page.next_keys),
+                 .result = tile.sums,
+                 .rows = rows,
+                 .depth = end - begin,
+                 .columns = size});
   });
 }
 

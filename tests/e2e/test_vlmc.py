@@ -110,6 +110,16 @@ def test_emit_writes_text(vlmc, checkpoint, emit, text):
     assert text in Path("out.txt").read_text()
 
 
+@pytest.mark.parametrize("target", ["cpu", "sm_90"])
+def test_activation_memory_does_not_grow_with_the_context(vlmc, checkpoint, target):
+    flags = ["--target", target, "--allow-long-max-model-len", "--kv-cache-dtype", "fp8", *SMALL_JOBS]
+    arenas = []
+    for length in (1 << 14, 1 << 20):
+        vlmc("compile", checkpoint, "-o", "a.plan", "--max-model-len", str(length), *flags)
+        arenas.append(describe(vlmc, "a.plan")["memory"]["arena_bytes"])
+    assert arenas[0] == arenas[1] > 0
+
+
 def test_inspect_shows_the_flags_and_the_memory_need(vlmc, checkpoint):
     vlmc("compile", checkpoint, "-o", "a.plan", "--dtype", "f32", "--max-model-len", "100", *SMALL_JOBS)
     found = describe(vlmc, "a.plan")
