@@ -10,6 +10,9 @@ namespace vlmc {
 namespace {
 
 constexpr int64_t kSpan = 128;
+// FP8 tensor cores cut their running sums to about 14 bits, so the error grows with the depth. Up to here
+// it is a small part of the 3.7% that rounding both operands to FP8 costs.
+constexpr int64_t kMostUnpromotedDepth = 4096;
 
 // Whether an earlier matmul has waited for its experts; see codegen/cuda/kernels/matmul_operands.cuh.
 bool KnowsExperts(vlm::MatmulOp matmul) {
@@ -34,7 +37,7 @@ class MatmulLowering {
         rows_(vlm::RowBoundOf(matmul.getInput())),
         depth_(weights_.shape.depth) {
     weights_.shape.routed = static_cast<bool>(matmul.getExperts());
-    weights_.shape.scales_units |= ScalesSpans();
+    weights_.shape.promotes |= ScalesSpans() || (weights_.shape.fp8_inputs && depth_ > kMostUnpromotedDepth);
   }
 
   absl::Status Run() {
@@ -133,6 +136,7 @@ class MatmulLowering {
     DefineWgmma("Wgmma", {std::string(NameOf(element)), tiling.rows, shape.unpacks()}, kernel);
     kernel.Set("kRows", tiling.rows);
     kernel.Set("kTilesPerWarp", tiling.tiles_per_warp);
+    kernel.Flag("kPromotes", shape.promotes);
     kernel.Flag("kTakesTurns", tiling.takes_turns);
     kernel.Set("kPeers", tiling.peers);
     kernel.Set("kSplits", tiling.splits);

@@ -32,16 +32,15 @@ int64_t RowPatches(int64_t rows, int64_t width, const WeightShape& weights) {
 }
 
 std::optional<MatmulTiling> Complete(MatmulTiling tiling, int64_t rows, const WeightShape& weights) {
-  const int64_t accumulators = tiling.rows * tiling.tiles_per_warp * (weights.scales_units ? 2 : 1);
-  if ((weights.scales_units && (tiling.tiles_per_warp > 1 || tiling.rows > 192)) ||
-      (weights.routed && tiling.splits > 1)) {
+  const int64_t accumulators = tiling.rows * tiling.tiles_per_warp * (weights.promotes ? 2 : 1);
+  if ((weights.promotes && (tiling.tiles_per_warp > 1 || tiling.rows > 192)) || (weights.routed && tiling.splits > 1)) {
     return std::nullopt;
   }
   const bool light = accumulators <= (weights.routed && weights.unpacks() ? 32 : 64);
   const int64_t table_bytes = kAbsentBytes + (weights.routed ? 2 * (weights.experts + 1) * 4 : 0);
   const int64_t stage_bytes = tiling.rows * weights.unit_depth * weights.InputBytes() +
                               tiling.PatchTiles() * weights.unit_bytes +
-                              (weights.scales_units ? (tiling.rows + 4) * 4 : 0) + 2 * kBarrierBytes;
+                              (weights.promotes ? (tiling.rows + 4) * 4 : 0) + 2 * kBarrierBytes;
   tiling.stages = std::min<int64_t>(12, ((light ? kSmallerHalfBytes : kMaxSharedBytes) - table_bytes) / stage_bytes);
   const int64_t cluster = tiling.peers * tiling.splits;
   const int64_t blocks =
@@ -71,7 +70,7 @@ double MatmulCost(const MatmulTiling& tiling, int64_t rows, const WeightShape& w
   const auto splits = static_cast<double>(tiling.splits);
   // For 64 inputs of depth.
   const auto input_bytes = static_cast<double>(weights.InputBytes());
-  const double tensor_cores = tiles * (width + (weights.scales_units ? 40 : 12)) / 4 * input_bytes;
+  const double tensor_cores = tiles * (width + (weights.promotes ? 40 : 12)) / 4 * input_bytes;
   const double unpacking = !weights.unpacks() ? 0 : tiles * (weights.bits == 4 ? 32 : 48);
   const double copying =
       (tiles * static_cast<double>(weights.unit_bytes * 64) / static_cast<double>(weights.unit_depth) +

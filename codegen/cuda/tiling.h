@@ -33,7 +33,7 @@ struct WeightShape {
   bool routed = false;
   bool fp8 = false;
   bool fp8_inputs = false;
-  bool scales_units = false;  // FP8 scales, of the weights or the inputs, change along the depth.
+  bool promotes = false;  // Sums of FP8 products move to f32 after each unit, which takes twice the registers.
 
   bool unpacks() const { return bits != 16 && !fp8_inputs; }
   int64_t InputBytes() const { return fp8_inputs ? 1 : 2; }

@@ -212,7 +212,7 @@ absl::StatusOr<GpuWeights> LayOutFp8(vlm::DequantizeOp dequantize, bool fp8_inpu
   shape.unit_bytes = kValueBytes + (scaled ? kScaleBytes : 0);
   shape.fp8 = true;
   shape.fp8_inputs = fp8_inputs;
-  shape.scales_units = scaled && fp8_inputs;
+  shape.promotes = scaled && fp8_inputs;
   const auto pack = [=](const std::vector<int64_t>& rows, std::byte* out) {
     PackSwizzled(values, shape, !fp8_inputs, rows, out);
     if (scaled) PackFp8Scales(scales, shape.TileUnits(), group_size / 128, shape.unit_bytes, rows, out + kValueBytes);

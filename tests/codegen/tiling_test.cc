@@ -42,17 +42,17 @@ TEST(TilingTest, EveryMatmulOfExpertsOrFp8HasATileThatFits) {
   for (const int64_t experts : {1, 8, 512}) {
     for (const int64_t tokens : {1, 4, 16, 300, 8192}) {
       for (const int64_t depth : {128, 768, 10240}) {
-        for (const bool scales_units : {false, true}) {
+        for (const bool promotes : {false, true}) {
           const WeightShape weights = {.tiles = 1792,
                                        .depth = depth,
                                        .bits = 8,
                                        .unit_depth = 128,
-                                       .unit_bytes = scales_units ? 2112 : 2048,
+                                       .unit_bytes = promotes ? 2112 : 2048,
                                        .experts = experts,
                                        .routed = experts > 1,
                                        .fp8 = true,
                                        .fp8_inputs = true,
-                                       .scales_units = scales_units};
+                                       .promotes = promotes};
           const int64_t rows = tokens * std::min(experts, kMaxChoices);
           if (FitsMatvec(tokens, weights)) ExpectLaunchable(TileMatvec(rows, weights).geometry);
           ExpectLaunchable(TileMatmul(rows, weights).geometry);

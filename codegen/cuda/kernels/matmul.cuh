@@ -32,11 +32,11 @@ class Matmul {
   static constexpr int kBoxDepth = 128 / sizeof(typename Wgmma::Element);
   static constexpr int kBoxes = Unit::kDepth / kBoxDepth;
   static constexpr bool kFp8 = kSame<typename Wgmma::Element, fp8>;
-  // Where FP8 scales change along the depth, each unit's products are scaled and then added in f32.
+  // Whether each unit's products are scaled and then added in f32, and not summed by the tensor cores.
+  static constexpr bool kPromotes = Config::kPromotes;
   static constexpr bool kScalesWeights = kFp8 && Unit::kHasScales;
   static constexpr bool kScalesInputs = Config::kInputScales == InputScales::kSpan;
-  static constexpr bool kScalesUnits = kScalesWeights || kScalesInputs;
-  static_assert(!kScalesUnits || (kTilesEach == 1 && !kTakesTurns));
+  static_assert(kPromotes ? kFp8 && kTilesEach == 1 && !kTakesTurns : !kScalesWeights && !kScalesInputs);
   static_assert((kSplits == 1 || (kPeers == 1 && !kTakesTurns)) && kRows % (8 * kPeers) == 0 && kSplits <= kTileUnits);
 
   static constexpr int kSplitBarrier = 1;
@@ -68,7 +68,7 @@ class Matmul {
     Matmul block(operands);
     if (threadIdx.x == 0) {
       for (Barrier& landed : block.shared_.landed) landed.Init(2);
-      for (Barrier& drained : block.shared_.drained) drained.Init(kPatchWarps / (kScalesUnits ? 1 : 4) * kPeers);
+      for (Barrier& drained : block.shared_.drained) drained.Init(kPatchWarps / (kPromotes ? 1 : 4) * kPeers);
       Barrier::PublishInit();
       activations.Prefetch();
     }
@@ -159,7 +159,7 @@ class Matmul {
 
   void Release(int stage) {
     const int member = static_cast<int>(threadIdx.x) % 128;
-    if constexpr (kScalesUnits) {
+    if constexpr (kPromotes) {
       // Each warp speaks for itself, since it reads scales after the tensor cores are done.
       __syncwarp();
       if (Lane() < kPeers) kPeers == 1 ? shared_.drained[stage].Arrive() : shared_.drained[stage].ArriveAt(Lane());
@@ -189,7 +189,7 @@ class Matmul {
   }
 
   // The other warpgroup keeps the tensor cores busy while this one scales.
-  void MultiplyScaled(Sums& sums, int stage, const Patch& patch) {
+  void MultiplyAndPromote(Sums& sums, int stage, const Patch& patch) {
     Sums products;
     Issue(products, stage, false);
     float2 weight = {1, 1};
@@ -261,8 +261,8 @@ class Matmul {
 #pragma unroll 1
       for (int unit = first_unit_; unit < end_unit_; ++unit, previous = ring.slot, ring.Advance()) {
         shared_.landed[ring.slot].Wait(ring.parity);
-        if constexpr (kScalesUnits) {
-          MultiplyScaled(sums, ring.slot, patch);
+        if constexpr (kPromotes) {
+          MultiplyAndPromote(sums, ring.slot, patch);
         } else if constexpr (Wgmma::kTakesRegisters) {
           MultiplyQuantized(sums, ring.slot, previous);
         } else {
@@ -273,7 +273,7 @@ class Matmul {
       WaitForWgmmas<0>();
 #pragma unroll
       for (auto& tile : sums) Pin(tile);
-      if constexpr (!kScalesUnits) Release(previous);
+      if constexpr (!kPromotes) Release(previous);
       WaitForEarlierSteps();
       if constexpr (kSplits == 1) {
         Finish<kRows / 8>(args, patch, 0, 1, [&](int each, int eight) {
@@ -354,7 +354,7 @@ class Matmul {
     constexpr int kForScales = Config::kInputScales == InputScales::kNone ? 0 : 24;
     constexpr int kSpare = kUsable - kForScales - kTilesEach * kRows / 2 + 4 * (kDoneBefore + kFirst);
     constexpr int kEachRow = Epilogue::kRowRegisters + (Config::kInputScales == InputScales::kRow ? 1 : 0);
-    constexpr int kBatch = Min(kCount - kFirst, Max(2, kSpare / Max(2, 2 * kEachRow)));
+    constexpr int kBatch = Min(kCount - kFirst, Max(Config::kScalesPairs ? 1 : 2, kSpare / Max(2, 2 * kEachRow)));
     visit(Int<kFirst>{}, Int<kBatch>{});
     if constexpr (kFirst + kBatch < kCount) InBatches<kFirst + kBatch, kCount, kDoneBefore>(visit);
   }
