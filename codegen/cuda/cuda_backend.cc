@@ -2,6 +2,7 @@
 
 #include "codegen/cuda/functor.h"
 #include "codegen/cuda/lowering.h"
+#include "plan/limits.h"
 #include "support/status.h"
 
 namespace vlmc {
@@ -22,8 +23,8 @@ absl::Status LowerRowwise(Lowering lowering) {
 absl::Status LowerRoute(vlm::RouteOp route, KernelBuilder kernel) {
   const mlir::Value logits = route.getLogits();
   const int64_t choices = vlm::ColumnsOf(route.getRows());
-  if (choices > kMaxChoices)
-    return Invalid("GPU kernels take up to ", kMaxChoices, " experts a token, and this has ", choices);
+  if (choices > kMaxExpertsPerToken)
+    return Invalid("GPU kernels take up to ", kMaxExpertsPerToken, " experts a token, and this has ", choices);
   const Geometry geometry = TileRouter(vlm::RowBoundOf(logits), vlm::ColumnsOf(logits));
   kernel.Set("kTokensEach", CeilDiv(vlm::RowBoundOf(logits), geometry.blocks * geometry.threads / 32));
   kernel.Set("kExperts", vlm::ColumnsOf(logits));

@@ -133,11 +133,11 @@ MatvecTiling TileMatvec(int64_t rows, const WeightShape& weights, bool knows_exp
   tiling.stages = std::min(CeilDiv(tiles * weights.TileUnits(), kWarps),
                            std::max<int64_t>(2, (budget - fixed_bytes) / stage_bytes));
   tiling.stages_in_flight = std::min(tiling.stages, std::max<int64_t>(2, kBytesInFlight / stage_bytes));
-  tiling.geometry = {
-      .blocks = tiling.blocks * (weights.routed ? rows : 1),
-      .threads = 32 * (kWarps + 1),
-      .shared_bytes = std::max(fixed_bytes + tiling.stages * stage_bytes, wide ? budget : kOverAThirdBytes),
-      .blocks_per_sm = 2};
+  const int64_t shared_bytes = std::max(fixed_bytes + tiling.stages * stage_bytes, wide ? budget : kOverAThirdBytes);
+  tiling.geometry = {.blocks = tiling.blocks * (weights.routed ? rows : 1),
+                     .threads = 32 * (kWarps + 1),
+                     .shared_bytes = shared_bytes,
+                     .blocks_per_sm = shared_bytes > kMaxSharedBytes - kOverAThirdBytes ? 1 : 2};
   return tiling;
 }
 

@@ -111,7 +111,6 @@ RowwiseTiling TileRowwise(int64_t rows, int64_t pairs, int64_t norm_pairs);
 // A block for each row.
 Geometry TileRoundRows(int64_t rows, int64_t columns);
 
-inline constexpr int64_t kMaxChoices = 32;
 Geometry TileRouter(int64_t tokens, int64_t experts);
 
 Geometry TileSampler(int64_t rows, int64_t vocabulary);

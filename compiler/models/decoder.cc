@@ -63,14 +63,12 @@ absl::Status ReadWindows(const Config& config, int64_t first_layer, Decoder& dec
 }
 
 absl::Status ReadMixture(const Config& config, std::string_view ffn_key, int64_t default_experts, Decoder& decoder) {
-  // What the routing kernels hold.
   constexpr int64_t kMaxExperts = 512;
-  constexpr int64_t kMaxExpertsPerToken = 32;
   Mixture& mixture = decoder.mixture;
   ASSIGN_OR_RETURN(mixture.experts, config.Integer(config.Spelling({"num_experts", "num_local_experts"}),
                                                    {1, kMaxExperts}, default_experts));
   ASSIGN_OR_RETURN(mixture.experts_per_token,
-                   config.Integer("num_experts_per_tok", {1, std::min(mixture.experts, kMaxExpertsPerToken)}));
+                   config.Integer("num_experts_per_tok", {1, std::min<int64_t>(mixture.experts, kMaxExpertsPerToken)}));
   ASSIGN_OR_RETURN(mixture.ffn_size, config.Integer(ffn_key, {1, 1 << 18}));
   for (int64_t layer = 0; layer < decoder.layers; ++layer) mixture.layers.push_back(layer);
   return absl::OkStatus();

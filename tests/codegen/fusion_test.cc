@@ -1,6 +1,7 @@
 // What codegen makes of hand-written IR. None of this needs a GPU.
 #include <gmock/gmock.h>
 
+#include "support/file.h"
 #include "tests/codegen/harness.h"
 #include "tests/codegen/matmul_cases.h"
 
@@ -23,6 +24,21 @@ TEST(FusionTest, AnEpilogueThatNoModelHasRidesInTheMatmulKernel) {
   EXPECT_THAT(labels(entries.Get(0)), testing::ElementsAre("neg cast | dequantize matmul | add tanh mul relu max"));
   EXPECT_THAT(labels(entries.Get(entries.size() - 1)),
               testing::ElementsAre("neg cast", "dequantize matmul | add tanh mul relu max"));
+}
+
+TEST(FusionTest, OnlyTheBucketThatNeedsThemGetsLongIndices) {
+  const std::string mlir = WithRows(R"(
+func.func @wide(%x: tensor<?x65536xf32> {vlm.input = "x"}) -> (tensor<?x65536xf32> {vlm.output = "y"})
+    attributes {vlm.limits = {n = 65536}} {
+  %y = vlm.unary relu %x : (tensor<?x65536xf32>) -> tensor<?x65536xf32>
+  return %y : tensor<?x65536xf32>
+})",
+                                    "n");
+  const Folder folder;
+  EXPECT_EQ(CompileText(mlir, kGpu, folder.path() / "plan"), absl::OkStatus());
+  ASSERT_EQ(CompileText(mlir, {.target = "sm_90", .emit = Emit::kCuda}, folder.path() / "cuda"), absl::OkStatus());
+  EXPECT_THAT(ReadFile(folder.path() / "cuda").value_or(""),
+              testing::AllOf(HasSubstr("Index = int;"), HasSubstr("Index = i64;")));
 }
 
 std::string Refusal(const MatmulCase& test) {

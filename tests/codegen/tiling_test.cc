@@ -4,6 +4,8 @@
 
 #include <random>
 
+#include "plan/limits.h"
+
 namespace vlmc {
 namespace {
 
@@ -53,7 +55,7 @@ TEST(TilingTest, EveryMatmulOfExpertsOrFp8HasATileThatFits) {
                                        .fp8 = true,
                                        .fp8_inputs = true,
                                        .promotes = promotes};
-          const int64_t rows = tokens * std::min(experts, kMaxChoices);
+          const int64_t rows = tokens * std::min<int64_t>(experts, kMaxExpertsPerToken);
           if (FitsMatvec(tokens, weights)) ExpectLaunchable(TileMatvec(rows, weights).geometry);
           ExpectLaunchable(TileMatmul(rows, weights).geometry);
         }

@@ -97,6 +97,12 @@ def test_two_decode_kernels_fit_in_the_registers_of_an_sm(kernels):
         assert name != "matvec" or int(re.search(r"REG:(\d+)", text)[1]) <= 56
 
 
+def test_kernels_that_trade_registers_start_with_enough(kernels):
+    """With fewer than 168, the warps that ask for 240 would wait for ever."""
+    counts = {int(re.search(r"REG:(\d+)", text)[1]) for _, text in kernels if "USETMAXREG" in text}
+    assert counts == {168}
+
+
 def test_wgmmas_are_not_serialised(kernels):
     for name, text in kernels:
         if "GMMA" in text:

@@ -141,7 +141,7 @@ inline float2 norm(float2 x, float2 gain, NormSums sums, float inverse_size, flo
 inline float2 rope(float2 x, float2 turn) { return {x.x * turn.x - x.y * turn.y, x.y * turn.x + x.x * turn.y}; }
 
 inline float2 rope_table(int position, float frequency, float scale) {
-  // Whole turns come off in double precision, so far positions are as accurate as near ones.
+  // The angle is an f32, as in transformers. Whole turns come off in double precision, which adds no error far out.
   const double turns = __fmul_rn(static_cast<float>(position), frequency) * 0.15915494309189535;
   float2 turn;
   sincospif(static_cast<float>(2 * (turns - rint(turns))), &turn.y, &turn.x);

@@ -52,7 +52,7 @@ class Matmul {
         Either<kFp8, Fp8Values, Unit> weights[kStages][kTiles];
         Optional<kScalesWeights, float2[kStages][kTiles][8]> weight_scales;
         // From a multiple of four rows on, as a copy needs.
-        Optional<kScalesInputs, float[kStages][kRows + 4]> input_scales;
+        alignas(kScalesInputs ? 16 : 1) Optional<kScalesInputs, float[kStages][kRows + 4]> input_scales;
       };
       float4 partial[kSplits > 1 ? kTilesEach : 1][kSplits > 1 ? kRows / 8 : 1][kMathWarps * 32];
     };
