@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import cache
 
 import pytest
 import torch
@@ -25,7 +24,7 @@ from test_fp8 import (
     check_images,
     quantize_while_compiling,
 )
-from test_models import PLANS
+from test_models import PLANS, checkpoint_fixture
 from test_vision_models import QWEN3, changed_copy, with_text, with_vision
 
 
@@ -75,16 +74,7 @@ VISION_RECIPES = {
 }
 
 
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    """Gives the folder and the reference of a recipe, each made once."""
-
-    @cache
-    def get(name, target="cpu"):
-        folder = tmp_path_factory.mktemp(name)
-        return folder, Reference(write_checkpoint(RECIPES[name], folder), SCHEDULE, target)
-
-    return get
+checkpoint = checkpoint_fixture(RECIPES, SCHEDULE)
 
 
 @pytest.mark.parametrize(("target", "dtype"), PLANS)

@@ -1,7 +1,6 @@
 """FP8 weights, activations and KV caches against transformers, on tiny random checkpoints."""
 
 from dataclasses import replace
-from functools import cache
 
 import pytest
 import torch
@@ -10,7 +9,7 @@ from logits_check import Reference
 from quantizers import Awq, CompressedTensors
 from random_models import Recipe, write_checkpoint
 from random_vision_models import write_vision_checkpoint
-from test_models import PLANS, SMALL_JOBS, decode, decoder_matrices, write_adapter
+from test_models import PLANS, SMALL_JOBS, checkpoint_fixture, decode, decoder_matrices, write_adapter
 from test_vision_models import IDEFICS3, QWEN3, QWEN25, changed_copy, with_text
 from vision_check import Picture, Video, VisionReference
 
@@ -76,16 +75,7 @@ PROMPTS = {f"all/{index}": ["abc"[: index % 4], Picture(33, 33 + 3 * index), "?"
 }
 
 
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    """Gives the folder and the reference of a recipe, each made once."""
-
-    @cache
-    def get(name, target="cpu"):
-        folder = tmp_path_factory.mktemp(name)
-        return folder, Reference(write_checkpoint(RECIPES[name], folder), SCHEDULE, target)
-
-    return get
+checkpoint = checkpoint_fixture(RECIPES, SCHEDULE)
 
 
 def check(bin_dir, reference, folder, scratch, dtype, *flags):

@@ -84,16 +84,22 @@ SCHEDULE = {
 SMALL_JOBS = ["--max-num-seqs", "16", "--max-num-batched-tokens", "256"]
 
 
-@pytest.fixture(scope="module")
-def checkpoint(tmp_path_factory):
-    """Gives the folder and the reference of a recipe, each made once."""
+def checkpoint_fixture(recipes, schedule):
+    """A fixture that gives the folder and the reference of a recipe, each made once."""
 
-    @cache
-    def get(name, target):
-        folder = tmp_path_factory.mktemp(name)
-        return folder, Reference(write_checkpoint(RECIPES[name], folder), SCHEDULE, target)
+    @pytest.fixture(scope="module")
+    def checkpoint(tmp_path_factory):
+        @cache
+        def get(name, target="cpu"):
+            folder = tmp_path_factory.mktemp(name)
+            return folder, Reference(write_checkpoint(recipes[name], folder), schedule, target)
 
-    return get
+        return get
+
+    return checkpoint
+
+
+checkpoint = checkpoint_fixture(RECIPES, SCHEDULE)
 
 
 @pytest.mark.parametrize(
